@@ -1,0 +1,53 @@
+# Each target sets up what it needs under .envs/.
+PYTHON ?= python3
+ARGS ?= doctor
+BIN := .envs/dev/bin
+# Installs one of pyproject.toml's dependency groups into a new environment of the same name.
+INSTALL_GROUP = $(PYTHON) -m venv --clear --without-pip $(@D) \
+	&& $(BIN)/python -m pip --python $(@D) install --quiet --group $(notdir $(@D))
+
+.PHONY: run test lint bench clean
+
+run: .envs/dev/product
+	$(BIN)/cudafit $(ARGS)
+
+test: .envs/dev/tools .envs/toolkit/ready .envs/torch/ready
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: .envs/dev/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .envs/dev/product .envs/torch/ready
+	$(BIN)/python benchmarks/doctor.py .envs/torch
+
+clean:
+	rm -rf .envs
+
+.envs/dev/product: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.envs/dev/tools: .envs/dev/product
+	$(BIN)/python -m pip install --quiet --group dev
+	touch $@
+
+# The wheels lack the unversioned libcudart.so that -lcudart looks for.
+.envs/toolkit/ready: .envs/toolkit.pins
+	$(INSTALL_GROUP)
+	cd $(@D) && ln -s lib/python*/site-packages/nvidia/cu13 cuda
+	ln -sf libcudart.so.13 $(@D)/cuda/lib/libcudart.so
+	touch $@
+
+.envs/torch/ready: .envs/torch.pins
+	$(INSTALL_GROUP)
+	touch $@
+
+# A group's pins, rewritten only when they change: other edits must not reinstall gigabytes.
+.envs/toolkit.pins .envs/torch.pins: .envs/%.pins: .envs/dev/product
+	@awk '/^$* = \[/,/\]$$/' pyproject.toml > $@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@

@@ -1,0 +1,67 @@
+"""Bounds-checked reads from a file or from bytes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, Protocol
+
+from cudafit.model.errors import DamagedError
+
+MAX_READ = 1 << 30
+
+
+class Source(Protocol):
+    size: int
+
+    def read(self, offset: int, size: int) -> bytes: ...
+
+
+def require_range(source: Source, offset: int, size: int) -> None:
+    if offset + size > source.size:
+        raise DamagedError(
+            f"is truncated: it ends at byte {source.size:,}, but its headers point to byte {offset + size:,}"
+        )
+
+
+def require_size(size: int) -> None:
+    if size > MAX_READ:
+        raise DamagedError(f"declares a part of {size:,} bytes, which is over the limit of 1 GiB")
+
+
+class BytesSource:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.size = len(data)
+
+    def read(self, offset: int, size: int) -> bytes:
+        require_range(self, offset, size)
+        return self._data[offset : offset + size]
+
+
+class FileSource:
+    """Reads only what is asked for: mapping a 500 MB library is slower cold and inflates memory."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._file: BinaryIO | None = None
+        self.size = os.stat(path).st_size
+
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        """Keeps the file open for many reads. A later read opens it again, so no descriptor lingers."""
+        with open(self._path, "rb", buffering=0) as self._file:
+            yield self._file
+
+    def read(self, offset: int, size: int) -> bytes:
+        require_range(self, offset, size)
+        require_size(size)
+        if self._file is None or self._file.closed:
+            with self.opened():
+                return self.read(offset, size)
+        self._file.seek(offset)
+        data = self._file.read(size)
+        if len(data) < size:
+            raise DamagedError("became shorter while it was read")
+        return data

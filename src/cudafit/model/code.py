@@ -1,0 +1,170 @@
+"""Device code as it lies in files, folders and environments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from cudafit.model.environment import Environment, Package
+from cudafit.model.versions import Target, Version
+
+DebugInfo = Literal["none", "lines", "full"]
+Format = Literal["program", "library", "object", "cubin", "fatbin", "ptx", "archive", "other"]
+
+# nvcc links NVIDIA's device runtime into programs unasked. Its kernels are not the program's.
+_DEVICE_RUNTIME = re.compile(r"mem(cpy|set)_3d_device")
+# Headers and libraries define these empty kernels to ask which target was compiled. They do no work.
+_NOT_WORK = re.compile(_DEVICE_RUNTIME.pattern + r"|cub.*11EmptyKernelI|nopHardwareDetection")
+# An image below this size seldom has a kernel.
+_SMALL = 4096
+
+
+class Kind(Enum):
+    CUBIN = "cubin"
+    PTX = "PTX"
+    LTO = "LTO-IR"
+    TILE = "Tile IR"
+    UNKNOWN = "unknown code"
+
+
+class Code(NamedTuple):
+    """What an image's header says. Together with a GPU and a driver, it decides the fit."""
+
+    kind: Kind
+    target: Target | None = None
+    ptx_version: Version | None = None
+    zstd: bool = False
+    grouped: bool = False
+
+
+class Contents(NamedTuple):
+    """What only the unpacked image tells."""
+
+    kernels: tuple[str, ...]
+    debug: DebugInfo = "none"
+    toolkit: Version | None = None
+
+    @property
+    def working_kernels(self) -> tuple[str, ...]:
+        return tuple(name for name in self.kernels if not _NOT_WORK.search(name))
+
+
+class Image(NamedTuple):
+    """One cubin or PTX text. Unpacking is slow, so `unpack` does it on demand and remembers.
+
+    `unpack` returns None for a kind that cudafit cannot open, and raises DamagedError.
+    """
+
+    code: Code
+    size: int
+    unpack: Callable[[], Contents | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """One translation unit: the same kernels, compiled for several targets."""
+
+    images: tuple[Image, ...]
+    source: str = ""
+    device_linked: bool = False
+
+    @cached_property
+    def codes(self) -> frozenset[Code]:
+        return frozenset(image.code for image in self.images)
+
+    @cached_property
+    def contents(self) -> Contents | None:
+        """The smallest image's contents, or None if no image can be opened."""
+        if not self.images:
+            return Contents(())
+        unpacked = (image.unpack() for image in sorted(self.images, key=lambda image: image.size))
+        return next((contents for contents in unpacked if contents is not None), None)
+
+    @cached_property
+    def kernels(self) -> tuple[str, ...]:
+        return self.contents.working_kernels if self.contents else ()
+
+    @property
+    def may_have_kernels(self) -> bool:
+        return self.contents is None or bool(self.kernels)
+
+    @property
+    def is_device_runtime(self) -> bool:
+        names = self.contents.kernels if self.contents else ()
+        return not self.kernels and any(map(_DEVICE_RUNTIME.search, names))
+
+    @cached_property
+    def cost(self) -> tuple[bool, int]:
+        """Sorts first the units that are cheap to unpack and likely to have a kernel."""
+        size = max((image.size for image in self.images), default=0)
+        return size < _SMALL, size
+
+
+def cheapest_first(units: Iterable[Unit]) -> list[Unit]:
+    return sorted(units, key=lambda unit: unit.cost)
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    """A file's device code.
+
+    `relocatable` holds the `-rdc` units that its device-linked units were made from. `runtime` is the
+    version in the name of the libcudart that it needs. `opaque` says why the file may hold code that
+    could not be listed.
+    """
+
+    path: str
+    format: Format
+    units: tuple[Unit, ...] = ()
+    relocatable: tuple[Unit, ...] = ()
+    runtime: Version | None = None
+    opaque: str = ""
+
+    @cached_property
+    def by_codes(self) -> dict[frozenset[Code], list[Unit]]:
+        """Thousands of units share a few sets of targets, and each set needs judging only once."""
+        groups: dict[frozenset[Code], list[Unit]] = {}
+        for unit in self.units:
+            groups.setdefault(unit.codes, []).append(unit)
+        return groups
+
+    @cached_property
+    def first_with_kernels(self) -> Unit | None:
+        units = (*cheapest_first(self.units), *cheapest_first(self.relocatable))
+        return next((unit for unit in units if unit.may_have_kernels), None)
+
+    @cached_property
+    def toolkit(self) -> Version | None:
+        """The toolkit that compiled the kernels, as one of their cubins states it."""
+        images = self.first_with_kernels.images if self.first_with_kernels else ()
+        cubins = [image for image in images if image.code.kind is Kind.CUBIN]
+        contents = min(cubins, key=lambda image: image.size).unpack() if cubins else None
+        return contents.toolkit if contents else None
+
+
+class Member(NamedTuple):
+    """A binary, its name in reports, and the package that installed it."""
+
+    binary: Binary
+    name: str
+    package: Package | None = None
+
+
+class Unreadable(NamedTuple):
+    name: str
+    reason: str
+
+
+@dataclass
+class Artifact:
+    """What one path holds. `environment` is the one that it is, or lies in."""
+
+    path: str
+    kind: Literal["file", "folder", "environment"]
+    environment: Environment | None = None
+    members: list[Member] = field(default_factory=list)
+    unreadable: list[Unreadable] = field(default_factory=list)

@@ -1,0 +1,154 @@
+"""What commands answer. `--json` prints these types field by field."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from cudafit.model.code import DebugInfo
+from cudafit.model.machine import Snapshot
+
+Severity = Literal["error", "warning", "note"]
+Verdict = Literal["runs", "jit", "partial", "fails", "no-gpu-code", "unknown"]
+BAD_INPUT = "bad-input"
+_SEVERITIES = ("error", "warning", "note")
+
+
+class Remedy(Struct, frozen=True):
+    text: str
+    command: str = ""
+
+
+class Finding(Struct, frozen=True):
+    """An `undecided` finding says that something asked for could not be told."""
+
+    code: str
+    severity: Severity
+    message: str
+    evidence: list[str] = []
+    remedies: list[Remedy] = []
+    packages: list[str] = []
+    undecided: bool = False
+
+
+def ranked(findings: Iterable[Finding]) -> list[Finding]:
+    """Drops repeats and sorts by severity. Within one severity, causes keep their place before effects."""
+    unique = {repr(finding): finding for finding in findings}
+    return sorted(unique.values(), key=lambda finding: _SEVERITIES.index(finding.severity))
+
+
+class Report(Struct, kw_only=True):
+    schema: int = 1
+    findings: list[Finding] = []
+
+    @property
+    def exit_status(self) -> int:
+        errors = [finding for finding in self.findings if finding.severity == "error"]
+        if errors:
+            return 2 if any(finding.code == BAD_INPUT for finding in errors) else 1
+        return 3 if any(finding.undecided for finding in self.findings) else 0
+
+
+class PackageVerdict(Struct, frozen=True):
+    """An `optional` package does not decide the verdict of its folder or environment."""
+
+    name: str
+    version: str
+    verdict: Verdict
+    optional: bool = False
+
+
+class PathVerdict(Struct, frozen=True):
+    """`oldest_driver` is the oldest one with which every kernel launches, or None if no driver would do."""
+
+    path: str
+    gpu: str
+    capability: str | None
+    verdict: Verdict
+    driver: str
+    driver_assumed: bool
+    oldest_driver: str | None = None
+    machine: str = ""
+    packages: list[PackageVerdict] = []
+
+
+class CheckReport(Report, kw_only=True):
+    verdicts: list[PathVerdict] = []
+
+
+class Counts(Struct, frozen=True):
+    cubin: dict[str, int]
+    ptx: dict[str, int]
+
+
+class FileCode(Struct, frozen=True):
+    """`relocatable` counts the pre-link code beside the linked code; `other` counts LTO-IR and the like."""
+
+    path: str
+    format: str
+    cubin: dict[str, int]
+    ptx: dict[str, int]
+    debug: DebugInfo
+    units: int
+    relocatable: Counts
+    other: dict[str, int]
+    toolkit: str | None
+    ptx_version: str | None
+
+
+class InspectReport(Report, kw_only=True):
+    files: list[FileCode] = []
+
+
+class Span(Struct, frozen=True):
+    """`last` is None while the newest release in the tables still supports the card."""
+
+    first: str
+    last: str | None
+
+
+class GpuDescription(Struct, frozen=True, kw_only=True):
+    name: str
+    capability: str | None
+    found_by: str
+    architecture: str | None = None
+    pci_id: str = ""
+    bus_id: str = ""
+    visible: bool = True
+    driver: str | None = None
+    driver_cuda: str | None = None
+    memory: int | None = None
+    cores: int | None = None
+    properties: dict[str, int] = {}
+    peers: list[int] = []
+    toolkits: Span | None = None
+    cudnn: Span | None = None
+    drivers: Span | None = None
+    machine: str = ""
+
+
+class GpusReport(Report, kw_only=True):
+    gpus: list[GpuDescription] = []
+
+
+class FlagsReport(Report, kw_only=True):
+    format: str
+    flags: str
+
+
+class EnvironmentSummary(Struct, frozen=True):
+    """`packages` maps each package with device code to its version."""
+
+    prefix: str
+    python: str | None
+    packages: dict[str, str]
+
+
+class DoctorReport(Report, kw_only=True):
+    """`machines` is keyed by snapshot name; this machine has the empty name."""
+
+    machines: dict[str, Snapshot] = {}
+    environment: EnvironmentSummary | None = None
+    verdicts: list[PathVerdict] = []
