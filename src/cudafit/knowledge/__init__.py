@@ -1,0 +1,1 @@
+"""Tables of what cannot be read from the machine at hand."""

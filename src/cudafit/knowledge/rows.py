@@ -1,0 +1,124 @@
+"""One type for each table under data/. The field names are the column names."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from msgspec import Struct
+
+from cudafit.model.versions import Capability, Version
+
+
+class Row(Struct, frozen=True):
+    file: ClassVar[str]
+    # A user's row replaces the shipped one that has the same values in these columns.
+    key: ClassVar[tuple[str, ...]]
+
+
+class Architecture(Row, frozen=True):
+    file = "architectures.csv"
+    key = ("capability",)
+
+    capability: Capability
+    name: str
+    first_toolkit: Version
+    last_toolkit: Version | None = None
+    first_driver: int | None = None
+    last_driver: int | None = None
+    tegra: bool = False
+    family: int | None = None
+    cores_per_sm: int | None = None
+
+
+class Card(Row, frozen=True):
+    file = "gpus.csv"
+    key = ("name",)
+
+    name: str
+    capability: Capability
+    pci_id: str = ""
+    community: bool = False
+
+
+class ToolkitRelease(Row, frozen=True):
+    file = "toolkits.csv"
+    key = ("version",)
+
+    version: Version
+    targets: tuple[str, ...]
+    ptx: Version
+    minor_driver: Version | None = None
+    minor_windows_driver: Version | None = None
+    max_gcc: Version | None = None
+    max_clang: Version | None = None
+    min_msvc: int | None = None
+    max_msvc: int | None = None
+
+
+class DriverBranch(Row, frozen=True):
+    file = "drivers.csv"
+    key = ("branch",)
+
+    branch: int
+    cuda: Version
+    ptx: Version
+    tegra: bool = False
+
+
+class CudnnSeries(Row, frozen=True):
+    file = "cudnn.csv"
+    key = ("first", "toolkits")
+
+    first: Version
+    last: Version
+    toolkits: tuple[Version, ...]
+    min_capability: Capability
+    max_capability: Capability
+
+    def includes(self, version: Version) -> bool:
+        return not version.is_before(self.first) and not self.last.is_before(version)
+
+    def built_for(self, cuda: Version) -> bool:
+        return any(not cuda.is_before(toolkit) and not toolkit.is_before(cuda) for toolkit in self.toolkits)
+
+
+class TorchWheel(Row, frozen=True):
+    file = "torch.csv"
+    key = ("version", "variant")
+
+    version: Version
+    variant: str
+    cuda: Version
+    capabilities: tuple[Capability, ...]
+    min_python: Version
+    max_python: Version
+    cudnn: Version | None = None
+    torchvision: str = ""
+    torchaudio: str = ""
+    default: bool = False
+    offered: bool = True
+
+
+class FrameworkRelease(Row, frozen=True):
+    file = "frameworks.csv"
+    key = ("package", "first")
+
+    framework: str
+    package: str
+    cuda: Version
+    cudnn: Version | None = None
+    first: Version | None = None
+    last: Version | None = None
+
+    def includes(self, version: Version) -> bool:
+        too_old = self.first is not None and version.is_before(self.first)
+        return not too_old and not (self.last is not None and self.last.is_before(version))
+
+
+class Library(Row, frozen=True):
+    file = "libraries.csv"
+    key = ("pattern",)
+
+    pattern: str
+    nvidia_name: str = ""
+    only_for: str = ""
