@@ -1,0 +1,174 @@
+"""The verdict on a file, folder or environment: which of its binaries decide, and how they add up."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from cudafit.model.code import Artifact, Member
+from cudafit.model.report import PackageVerdict, PathVerdict, Verdict
+from cudafit.model.versions import Version
+from cudafit.rules.device import Device
+from cudafit.rules.fit import minor_version_floor
+from cudafit.rules.judge import Judgement, judge
+
+_BEST_FIRST: tuple[Verdict, ...] = ("runs", "jit", "unknown", "partial", "fails", "no-gpu-code")
+_BARE = ("cubin", "fatbin", "ptx")
+_CUDA_TAG = r"(?<![a-z])cu(da)?[_-]?v?\d{2,3}"
+_ARCH_TAG = r"(?<![a-z])(sm|compute)_?\d{2,3}[af]?"
+
+
+@dataclass(frozen=True)
+class Judged:
+    """`optional` says why the member does not decide; it is empty for one that does."""
+
+    member: Member
+    judgement: Judgement
+    nvidia_name: str = ""
+    optional: str = ""
+
+    @property
+    def owner(self) -> str:
+        return str(self.member.package or self.member.name)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`judged` holds the members with kernels that would be loaded."""
+
+    artifact: Artifact
+    device: Device
+    judged: list[Judged]
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        verdict = _combine([item for item in self.judged if not item.optional])
+        return "unknown" if self.artifact.unreadable and verdict not in ("fails", "partial") else verdict
+
+    @cached_property
+    def oldest_driver(self) -> str | None:
+        """The oldest driver under which every kernel launches."""
+        device = self.device
+        if device.architecture is None or device.architecture.tegra:
+            return None
+        branches = device.supporting_branches
+        index = bisect_left(
+            branches,
+            True,
+            key=lambda row: assess(self.artifact, device.under(row)).verdict in ("runs", "jit"),
+        )
+        if index == len(branches):
+            return None
+        # The first releases of a branch can predate minor-version compatibility.
+        branch = branches[index]
+        runtimes = [item.judgement.runtime for item in self.judged if item.judgement.runtime]
+        floor = (
+            minor_version_floor(branch.cuda, device)
+            if max(runtimes, default=branch.cuda) > branch.cuda
+            else None
+        )
+        return str(floor if floor and device.knowledge.driver(floor) == branch else Version.of(branch.branch))
+
+    def summary(self) -> PathVerdict:
+        gpu, driver = self.device.gpu, self.device.driver
+        return PathVerdict(
+            self.artifact.path,
+            gpu.name,
+            str(gpu.capability) if gpu.capability else None,
+            self.verdict,
+            str(driver.version or f"for CUDA {driver.cuda}"),
+            driver.assumed,
+            self.oldest_driver,
+            self.device.machine,
+            [] if self.artifact.kind == "file" else self._packages(),
+        )
+
+    def _packages(self) -> list[PackageVerdict]:
+        groups: dict[tuple[str, str], list[Judged]] = {}
+        for item in sorted(
+            self.judged, key=lambda item: (bool(item.optional), bool(item.nvidia_name), item.owner)
+        ):
+            package = item.member.package
+            groups.setdefault(
+                (package.name, package.version) if package else (item.member.name, ""), []
+            ).append(item)
+        return [
+            PackageVerdict(
+                name,
+                version,
+                _combine([item for item in items if not item.optional] or items),
+                all(item.optional for item in items),
+            )
+            for (name, version), items in groups.items()
+        ]
+
+
+def assess(artifact: Artifact, device: Device) -> Assessment:
+    judged = [_judge_member(member, device) for member in artifact.members]
+    judged = _without_leftovers(
+        _best_alternatives([j for j in judged if j.judgement.verdict != "no-gpu-code"])
+    )
+    if all(item.optional for item in judged):
+        # Nothing else is there to run, so these are what the user asks about.
+        readable = any(item.member.binary.format != "archive" for item in judged)
+        judged = [
+            item if readable and item.member.binary.format == "archive" else replace(item, optional="")
+            for item in judged
+        ]
+    return Assessment(artifact, device, judged)
+
+
+def _judge_member(member: Member, device: Device) -> Judged:
+    binary = member.binary
+    library = device.knowledge.library(binary.path) if binary.format == "library" else None
+    nvidia_name = library.nvidia_name if library else ""
+    if library and library.only_for:
+        optional = f"is needed only for {library.only_for}"
+    elif binary.format in _BARE:
+        optional = "is loaded on demand"
+    else:
+        optional = "is not loaded as it is" if binary.format == "archive" else ""
+    return Judged(member, judge(binary, device, self_dispatching=bool(nvidia_name)), nvidia_name, optional)
+
+
+def _best_alternatives(judged: list[Judged]) -> list[Judged]:
+    """Of libraries whose names differ only in a CUDA version or an architecture, a program loads one."""
+    best: dict[str, Judged] = {}
+    for item in sorted(judged, key=lambda item: _BEST_FIRST.index(item.judgement.verdict)):
+        best.setdefault(_alternative_key(item), item)
+    chosen = set(map(id, best.values()))
+    return [item for item in judged if id(item) in chosen]
+
+
+def _alternative_key(item: Judged) -> str:
+    member = item.member
+    if member.binary.format in _BARE:
+        return re.sub(rf"[._-]?({_CUDA_TAG}|{_ARCH_TAG})|\.(cubin|fatbin|ptx)$", "", member.name) + "\0"
+    if member.binary.format != "library" or item.nvidia_name:
+        return member.name
+    return re.sub(f"{_CUDA_TAG}|{_ARCH_TAG}" if member.package else _CUDA_TAG, "\0", member.name)
+
+
+def _without_leftovers(judged: list[Judged]) -> list[Judged]:
+    """pip leaves the CUDA 13 libraries behind when a CUDA 12 wheel brings its own, and nothing loads them."""
+
+    def major(item: Judged) -> int | None:
+        return item.judgement.runtime.major if item.judgement.runtime else None
+
+    used = {major(item) for item in judged if not item.nvidia_name}
+    served = {item.nvidia_name for item in judged if item.nvidia_name and major(item) in used}
+    return [item for item in judged if item.nvidia_name not in served or major(item) in used]
+
+
+def _combine(items: Sequence[Judged]) -> Verdict:
+    verdicts = {item.judgement.verdict for item in items}
+    # NVIDIA's libraries only serve the other code. If all of that fails, their fitting is no comfort.
+    own = {item.judgement.verdict for item in items if not item.nvidia_name}
+    if (own or verdicts) == {"fails"}:
+        return "fails"
+    if "fails" in verdicts:
+        return "partial"
+    return max(verdicts, key=_BEST_FIRST.index, default="no-gpu-code")

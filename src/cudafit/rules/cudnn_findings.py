@@ -1,0 +1,72 @@
+"""Whether a cuDNN release suits the GPUs and the toolkit, judged by its version."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cudafit.knowledge.rows import CudnnSeries
+from cudafit.knowledge.tables import DATE, Knowledge
+from cudafit.model.environment import Environment
+from cudafit.model.machine import Cudnn
+from cudafit.model.report import Finding, Remedy
+from cudafit.model.versions import Version
+from cudafit.rules import remedies, support
+from cudafit.rules.device import Device
+from cudafit.rules.wording import listed
+
+
+def cudnn_findings(
+    cudnn: Cudnn,
+    cuda: Version | None,
+    devices: Sequence[Device],
+    knowledge: Knowledge,
+    environment: Environment | None,
+) -> list[Finding]:
+    """`cuda` is the toolkit that this cuDNN is meant to work with, if one is."""
+    series = [row for row in knowledge.cudnn if row.includes(cudnn.version)]
+    if not series:
+        message = f"cuDNN {cudnn.version} is not in the tables of {DATE}."
+        return [Finding("newer-than-tables", "warning", message, [], [remedies.OVERLAY], undecided=True)]
+    built = [row for row in series if cuda and row.built_for(cuda)]
+    findings = [_gpu_finding(cudnn, built or series, device, environment) for device in devices]
+    if cuda and not built and knowledge.toolkit(cuda):
+        toolkits = listed(toolkit for row in series for toolkit in row.toolkits)
+        message = f"cuDNN {cudnn.version} was built for CUDA {toolkits}, not for {cuda}."
+        fitting = [row for row in knowledge.cudnn if row.built_for(cuda)]
+        cures = [Remedy(f"Use cuDNN {fitting[0].first} to {fitting[-1].last}.")] if fitting else []
+        findings.append(Finding("cudnn-version-mismatch", "warning", message, _where(cudnn), cures))
+    return [finding for finding in findings if finding]
+
+
+def _where(cudnn: Cudnn) -> list[str]:
+    return [f"cuDNN {cudnn.version} is {cudnn.path}"] if cudnn.path else []
+
+
+def _gpu_finding(
+    cudnn: Cudnn, series: list[CudnnSeries], device: Device, environment: Environment | None
+) -> Finding | None:
+    if device.architecture is None:
+        return None
+    capability = device.architecture.capability
+    wheels = (
+        [p for p in environment.packages.values() if p.name.startswith("nvidia-cudnn-cu")]
+        if environment
+        else []
+    )
+    cures = remedies.older_cudnn(
+        device, wheels[0] if wheels and cudnn.found_by == "environment" else None, environment
+    )
+    too_old = [row for row in series if capability < row.min_capability]
+    if len(too_old) == len(series):
+        oldest = min(row.min_capability for row in series)
+        message = (
+            f"cuDNN {cudnn.version} cannot run on the {device}: it needs compute capability {oldest} or more."
+        )
+        return Finding("gpu-too-old-for-cudnn", "error", message, _where(cudnn), cures)
+    if len({row.first for row in series}) > 1 and too_old:
+        message = f"Whether cuDNN {cudnn.version} runs on the {device} depends on its minor version."
+        return Finding("compatibility-unknown", "warning", message, _where(cudnn), cures, undecided=True)
+    if not any(support.serves(row, capability) for row in series):
+        message = f"cuDNN {cudnn.version} is older than the {device}. At best, the driver compiles its PTX."
+        return Finding("arch-not-in-binary", "warning", message, _where(cudnn), cures)
+    return None

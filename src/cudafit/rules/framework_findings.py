@@ -1,0 +1,53 @@
+"""What a Python environment's frameworks need besides fitting device code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from cudafit.knowledge.tables import Knowledge
+from cudafit.model.environment import Environment
+from cudafit.model.machine import Snapshot
+from cudafit.model.report import Finding, Remedy
+from cudafit.model.versions import Version
+from cudafit.rules import remedies
+from cudafit.rules.device import Device
+from cudafit.rules.wording import listed
+
+
+def cpu_only_torch(environment: Environment, devices: Sequence[Device]) -> list[Finding]:
+    torch = environment.torch
+    if torch is None or torch.cuda:
+        return []
+    message = f"PyTorch {torch.version} was built without CUDA, so it cannot use an NVIDIA GPU."
+    cures = remedies.torch_wheel(environment, devices[0], devices[1:]) if devices else []
+    evidence = ["torch/version.py says cuda = None"]
+    return [Finding("cpu-only-build", "error" if devices else "note", message, evidence, cures, ["torch"])]
+
+
+def toolkit_mismatches(
+    environment: Environment, snapshot: Snapshot, knowledge: Knowledge
+) -> Iterator[Finding]:
+    """PyTorch brings its own CUDA and needs a toolkit only for extensions. The others load one."""
+    torch, builder = environment.torch, snapshot.toolkit
+    if torch and torch.cuda and builder and builder.version and builder.version.major != torch.cuda.major:
+        message = (
+            f"PyTorch runs on its own CUDA {torch.cuda}, but will refuse to build extensions "
+            f"with the toolkit's CUDA {builder.version}."
+        )
+        remedy = Remedy(f"To build extensions, point CUDA_HOME at a CUDA {torch.cuda.major} toolkit.")
+        yield Finding("toolkit-framework-mismatch", "note", message, remedies=[remedy], packages=["torch"])
+    found = [toolkit.version for toolkit in snapshot.toolkits if toolkit.version]
+    for row in knowledge.frameworks:
+        package = environment.packages.get(row.package)
+        version = Version.search(package.version) if package else None
+        if version and row.includes(version) and not any(_serves(cuda, row.cuda) for cuda in found):
+            needed = row.cuda.major if row.cuda.major >= 11 else row.cuda
+            message = f"{package} loads the libraries of CUDA {needed}, and none were found."
+            evidence = [f"found CUDA {listed(found)}"] if found else []
+            remedy = Remedy(f"Install CUDA {row.cuda}" + (f" and cuDNN {row.cudnn}." if row.cudnn else "."))
+            yield Finding("toolkit-framework-mismatch", "warning", message, evidence, [remedy], [row.package])
+
+
+def _serves(installed: Version, needed: Version) -> bool:
+    """Before CUDA 11, the libraries' names held the minor version too."""
+    return installed.major == needed.major if needed.major >= 11 else installed.release == needed.release

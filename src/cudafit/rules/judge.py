@@ -1,0 +1,164 @@
+"""The verdict on one binary, from the fit of each of its translation units."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from cudafit.model.code import Binary, Kind, Unit, cheapest_first
+from cudafit.model.errors import DamagedError
+from cudafit.model.report import Verdict
+from cudafit.model.versions import Version
+from cudafit.rules.device import Device
+from cudafit.rules.fit import Fit, driver_fit, unit_fit
+
+# How kernels of a statically linked cuDNN or cuBLAS are named.
+_NVIDIA_KERNEL = re.compile(
+    r"^(fermi|kepler|maxwell|pascal|volta|turing|ampere|hopper|nvjet)_|cudnn|cublas|xmma|_sm\d+_(ldg|tex)"
+    r"|cutlass_\d+_|cask"
+)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """`causes` holds each fit short of native, with its units; a cause that concerns the file has none.
+
+    `specialised` units do not fit, but are meant for other GPUs and picked at run time.
+    """
+
+    verdict: Verdict
+    causes: dict[Fit, list[Unit]] = field(default_factory=dict)
+    specialised: list[Unit] = field(default_factory=list)
+    runtime: Version | None = None
+    damage: str = ""
+
+
+def judge(binary: Binary, device: Device, self_dispatching: bool = False) -> Judgement:
+    """A `self_dispatching` library has units for each GPU, so one unit that fits is enough."""
+    if binary.opaque:
+        return Judgement("unknown", {Fit.UNREAD: []})
+    try:
+        return _judge(binary, device, self_dispatching)
+    except DamagedError as error:
+        return Judgement("unknown", damage=str(error))
+
+
+def runtime_of(binary: Binary, device: Device) -> Version | None:
+    """The CUDA version that the driver must serve. From 11 on, libcudart's name gives only the major."""
+    built = binary.toolkit
+    if built is None and binary.format in ("program", "library", "object") and binary.first_with_kernels:
+        versions = [code.ptx_version for code in binary.first_with_kernels.codes if code.ptx_version]
+        built = device.knowledge.toolkit_of_ptx(max(versions)) if versions else None
+    return max(filter(None, (built, binary.runtime)), default=None)
+
+
+def _judge(binary: Binary, device: Device, self_dispatching: bool) -> Judgement:
+    if binary.first_with_kernels is None:
+        return Judgement("no-gpu-code")
+    runtime = runtime_of(binary, device)
+    whole = driver_fit(runtime, device)
+    if whole is Fit.NEWER_GPU:
+        return Judgement("unknown", {whole: []}, runtime=runtime)
+    groups = _with_kernels(_units_by_fit(binary, device), device, binary.toolkit)
+    fits = dict([next(groups, (Fit.NO_CODE, list(binary.units)))] if self_dispatching else groups)
+    specialised = _excuse_specialised(fits, binary)
+    verdict = _verdict(fits)
+    causes = dict(fits)
+    causes.pop(Fit.NATIVE, None)
+    if whole.is_blocked:
+        # A driver that cannot start the program also makes its packing and its PTX moot.
+        causes = {fit: units for fit, units in causes.items() if fit is Fit.NO_CODE}
+        if not (causes and device.driver.assumed):
+            causes[whole] = []
+        verdict = "fails"
+    elif whole is not Fit.NATIVE and verdict not in ("fails", "partial"):
+        verdict, causes = "unknown", {whole: []}
+    return Judgement(verdict, causes, specialised, runtime)
+
+
+def _verdict(fits: Iterable[Fit]) -> Verdict:
+    fits = list(fits)
+    if not fits:
+        return "no-gpu-code"
+    if min(fits).is_blocked:
+        return "fails"
+    worst = max(fits)
+    return (
+        "partial"
+        if worst.is_blocked
+        else "runs"
+        if worst is Fit.NATIVE
+        else "jit"
+        if worst.launches
+        else "unknown"
+    )
+
+
+def _units_by_fit(binary: Binary, device: Device) -> dict[Fit, list[Unit]]:
+    groups: dict[Fit, list[Unit]] = {}
+    for codes, units in binary.by_codes.items():
+        fit = unit_fit(codes, device, binary.toolkit)
+        for unit in units:
+            relinked = _relinked(unit, fit, binary, device) if unit.device_linked else None
+            final, members = relinked or (fit, [unit])
+            groups.setdefault(final, []).extend(members)
+    return groups
+
+
+def _relinked(linked: Unit, fit: Fit, binary: Binary, device: Device) -> tuple[Fit, list[Unit]] | None:
+    """Where the linked code does not fit, the driver links the relocatable units again. All must fit."""
+    if fit is Fit.NATIVE and linked.kernels:
+        return None
+    parts = [part for part in binary.relocatable if not part.is_device_runtime]
+    if linked.kernels:
+        kernels = set(linked.kernels)
+        parts = [part for part in parts if not part.kernels or kernels.intersection(part.kernels)]
+    else:
+        taken = {name for unit in binary.units if unit.device_linked for name in unit.kernels}
+        parts = [part for part in parts if not taken.intersection(part.kernels)]
+    if not any(part.kernels for part in parts):
+        return None
+    worst = max(unit_fit(part.codes, device, binary.toolkit) for part in parts)
+    if fit is Fit.NATIVE:
+        # The driver loads this empty cubin: the linker found no code for its target in the objects.
+        return None if worst is Fit.NATIVE else (Fit.NO_CODE, parts)
+    relinked = worst if not worst.launches else Fit.JIT_DISABLED if device.disable_ptx else Fit.JIT
+    return min(fit, relinked), [linked] if linked.kernels else parts
+
+
+def _with_kernels(
+    groups: dict[Fit, list[Unit]], device: Device, toolkit: Version | None
+) -> Iterator[tuple[Fit, list[Unit]]]:
+    """Best first. A unit without kernels is harmless; nvcc adds one when it links."""
+    for fit, units in sorted(groups.items()):
+        if any(_offers_kernels(unit, fit, device, toolkit) for unit in cheapest_first(units)):
+            yield fit, units
+
+
+def _offers_kernels(unit: Unit, fit: Fit, device: Device, toolkit: Version | None) -> bool:
+    """Opens the image that would be loaded: NVIDIA's libraries leave some targets' images empty."""
+    if fit is Fit.NATIVE:
+        loaded = [image for image in unit.images if unit_fit([image.code], device, toolkit) is Fit.NATIVE]
+        contents = max(loaded, key=lambda image: image.code.target or ()).unpack()
+        return contents is None or bool(contents.working_kernels)
+    return unit.may_have_kernels
+
+
+def _excuse_specialised(fits: dict[Fit, list[Unit]], binary: Binary) -> list[Unit]:
+    """Takes the specialised units out of `fits`, provided that the binary has general code that launches."""
+    if Fit.NO_CODE not in fits or not min(fits).launches:
+        return []
+    missing = [unit for unit in fits.pop(Fit.NO_CODE) if unit.may_have_kernels]
+    if general := [unit for unit in missing if not _is_specialised(unit, binary)]:
+        fits[Fit.NO_CODE] = general
+        return []
+    return missing
+
+
+def _is_specialised(unit: Unit, binary: Binary) -> bool:
+    targets = [code.target for code in unit.codes if code.target and code.kind is not Kind.LTO]
+    if binary.format == "library" and targets and all(target.suffix for target in targets):
+        return True
+    generations = {target.capability.major for target in targets}
+    return len(generations) <= 2 and bool(unit.kernels) and all(map(_NVIDIA_KERNEL.search, unit.kernels))

@@ -1,0 +1,79 @@
+"""Which toolkits, cuDNN releases, drivers and PyTorch wheels support a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cudafit.knowledge.rows import Architecture, CudnnSeries, FrameworkRelease, TorchWheel
+from cudafit.knowledge.tables import Knowledge
+from cudafit.model.code import Code, Kind
+from cudafit.model.report import Span
+from cudafit.model.versions import Capability, Target, Version
+from cudafit.rules.device import Device
+from cudafit.rules.fit import Fit, driver_fit, unit_fit
+
+
+def toolkit_span(architecture: Architecture) -> Span:
+    last = architecture.last_toolkit
+    return Span(str(architecture.first_toolkit), str(last) if last else None)
+
+
+def driver_span(architecture: Architecture, knowledge: Knowledge) -> Span | None:
+    """None for a Jetson, whose driver comes with JetPack."""
+    if architecture.tegra:
+        return None
+    last = architecture.last_driver
+    return Span(str(architecture.first_driver or knowledge.drivers[0].branch), str(last) if last else None)
+
+
+def cudnn_series(capability: Capability, knowledge: Knowledge) -> list[CudnnSeries]:
+    return [row for row in knowledge.cudnn if serves(row, capability)]
+
+
+def serves(series: CudnnSeries, capability: Capability) -> bool:
+    """Machine code also serves the later minors of its generation."""
+    return series.min_capability <= capability and capability.major <= series.max_capability.major
+
+
+def cudnn_span(capability: Capability, knowledge: Knowledge) -> Span | None:
+    """None if no cuDNN supports the GPU."""
+    series = cudnn_series(capability, knowledge)
+    if not series:
+        return None
+    last = max(row.last for row in series)
+    return Span(str(series[0].first), None if last == max(row.last for row in knowledge.cudnn) else str(last))
+
+
+def torch_wheels(devices: Sequence[Device]) -> list[TorchWheel]:
+    """The wheels whose code, CUDA and cuDNN fit every device, oldest first."""
+    offered = [wheel for wheel in devices[0].knowledge.torch_wheels if wheel.offered]
+    return [wheel for wheel in offered if all(_wheel_fits(wheel, device) for device in devices)]
+
+
+def framework_release(framework: str, device: Device) -> FrameworkRelease | None:
+    """The newest release that was built with a CUDA that suits the GPU and the driver."""
+    architecture = device.architecture
+    if architecture is None:
+        return None
+    fitting = [
+        row
+        for row in device.knowledge.frameworks
+        if row.framework == framework
+        and not row.cuda.is_before(architecture.first_toolkit)
+        and not (architecture.last_toolkit and architecture.last_toolkit.is_before(row.cuda))
+        and driver_fit(row.cuda, device) is Fit.NATIVE
+    ]
+    return fitting[-1] if fitting else None
+
+
+def _wheel_fits(wheel: TorchWheel, device: Device) -> bool:
+    codes = [Code(Kind.CUBIN, Target(capability)) for capability in wheel.capabilities]
+    if driver_fit(wheel.cuda, device) is not Fit.NATIVE or unit_fit(codes, device) is not Fit.NATIVE:
+        return False
+    return wheel.cudnn is None or _cudnn_serves(wheel.cudnn, device)
+
+
+def _cudnn_serves(version: Version, device: Device) -> bool:
+    capability = device.gpu.capability
+    series = [row for row in device.knowledge.cudnn if row.includes(version)]
+    return not series or capability is None or any(serves(row, capability) for row in series)

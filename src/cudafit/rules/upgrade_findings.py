@@ -1,0 +1,32 @@
+"""Warns of the routine upgrade that would leave a working GPU behind."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from cudafit.model.environment import Environment
+from cudafit.model.report import Finding, Remedy
+from cudafit.rules import support
+from cudafit.rules.device import Device
+
+
+def next_break(device: Device, environment: Environment | None) -> Finding | None:
+    architecture, knowledge = device.architecture, device.knowledge
+    if architecture is None or not architecture.last_toolkit or not device.supporting_branches:
+        return None
+    limits = [f"CUDA {architecture.last_toolkit}"]
+    cures = []
+    if architecture.last_driver:
+        limits.insert(0, f"driver {architecture.last_driver}")
+        cures.append(Remedy(f"Keep system updates from moving the driver past {architecture.last_driver}."))
+    cudnn = support.cudnn_span(architecture.capability, knowledge)
+    if cudnn and cudnn.last:
+        limits.append(f"cuDNN {cudnn.last}")
+    if environment and environment.torch and not architecture.tegra:
+        newest_driver = replace(device.under(device.supporting_branches[-1]), force_ptx=False)
+        if wheels := support.torch_wheels([newest_driver]):
+            pin = f"{wheels[-1].version}+{wheels[-1].variant}"
+            limits.append(f"PyTorch {pin}")
+            cures.append(Remedy(f"Pin torch=={pin}, so that no other install upgrades it."))
+    message = f"Upgrades will break the {device}. Its support ends with {', '.join(limits)}."
+    return Finding("support-ending", "warning", message, remedies=cures)
