@@ -1,0 +1,22 @@
+"""Says whether CUDA code will run on a GPU, from the binaries themselves."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cudafit.api.check import check
+    from cudafit.api.doctor import doctor
+    from cudafit.model.errors import InputError
+    from cudafit.model.report import CheckReport, DoctorReport, Finding
+
+__all__ = ["CheckReport", "DoctorReport", "Finding", "InputError", "check", "doctor"]
+_MODULES = {"check": "api.check", "doctor": "api.doctor", "InputError": "model.errors"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `import cudafit` costs nothing."""
+    if name not in __all__:
+        raise AttributeError(f"module 'cudafit' has no attribute {name!r}")
+    return getattr(import_module(f"cudafit.{_MODULES.get(name, 'model.report')}"), name)

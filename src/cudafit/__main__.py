@@ -1,0 +1,3 @@
+from cudafit.cli.main import main
+
+main()

@@ -1,0 +1,109 @@
+"""Will GPU code build and run on this machine, in this Python environment?"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from cudafit.api.check import judge_artifact
+from cudafit.api.target import Machine, PathName, TargetOptions
+from cudafit.artifacts.scan import Progress, scan_environment
+from cudafit.knowledge.tables import Knowledge
+from cudafit.machine.python_env import active_environment, named_environment
+from cudafit.model.code import Artifact
+from cudafit.model.environment import Environment
+from cudafit.model.report import DoctorReport, EnvironmentSummary, Finding, ranked
+from cudafit.rules.cudnn_findings import cudnn_findings
+from cudafit.rules.driver_findings import newer_driver
+from cudafit.rules.framework_findings import cpu_only_torch, toolkit_mismatches
+from cudafit.rules.toolkit_findings import demoted, toolkit_findings
+from cudafit.rules.upgrade_findings import next_break
+
+
+def doctor(
+    python: PathName | None = None,
+    *,
+    gpu: str | Iterable[str] | None = None,
+    driver: str | None = None,
+    cuda: str | None = None,
+    cudnn: str | None = None,
+    snapshot: PathName | Iterable[PathName] | None = None,
+    progress: Progress | None = None,
+) -> DoctorReport:
+    """Examines the machine and a Python environment, by default the active one, as `cudafit doctor` does.
+
+    Raises InputError for a bad option.
+    """
+    options = TargetOptions(gpu, driver, cuda, cudnn, snapshot)
+    host = options.host
+    environment = active_environment(host) if python is None else named_environment(os.fspath(python), host)
+    # Waking the driver takes as long as reading the environment, so they run side by side.
+    with ThreadPoolExecutor() as pool:
+        probing = pool.submit(options.machines, environment, tools=True)
+        given = environment.prefix if environment and python is None else os.fspath(python or "")
+        artifact = scan_environment(given, environment, progress) if environment else None
+    machines = probing.result()
+    devices = [device for machine in machines for device in machine.devices]
+    findings = [finding for machine in machines for finding in machine.access_findings()]
+    report = DoctorReport(machines={machine.name: machine.snapshot for machine in machines})
+    if environment and artifact:
+        assessments, about_code = judge_artifact(artifact, devices)
+        report.verdicts = [assessment.summary() for assessment in assessments]
+        report.environment = _summary(artifact, environment)
+        findings += cpu_only_torch(environment, devices)
+        findings += [
+            f for f in about_code if f.code != "no-gpu-code" or (python is not None and not environment.torch)
+        ]
+    about_python = python is not None or bool(report.environment and report.environment.packages)
+    for machine in machines:
+        findings += machine.own(
+            _tool_findings(machine, environment, about_python, findings, options.knowledge)
+        )
+    findings += [
+        finding for d in devices for finding in (next_break(d, environment), newer_driver(d)) if finding
+    ]
+    report.findings = ranked(findings)
+    return report
+
+
+def _summary(artifact: Artifact, environment: Environment) -> EnvironmentSummary:
+    packages = [member.package for member in artifact.members if member.package]
+    version = str(environment.version) if environment.version else None
+    return EnvironmentSummary(
+        environment.prefix, version, {each.name: each.version for each in sorted(packages)}
+    )
+
+
+def _tool_findings(
+    machine: Machine,
+    environment: Environment | None,
+    about_python: bool,
+    known: Sequence[Finding],
+    knowledge: Knowledge,
+) -> list[Finding]:
+    """A toolkit or a cuDNN can be an error only if it is what the user asks about."""
+    snapshot, toolkit = machine.snapshot, machine.snapshot.toolkit
+    cudnn = snapshot.cudnns[0] if snapshot.cudnns else None
+    toolkit_named, cudnn_named = bool(toolkit and toolkit.assumed), bool(cudnn and cudnn.found_by == "option")
+    about_machine = not (about_python or toolkit_named or cudnn_named)
+    findings: list[Finding] = []
+    if cudnn:
+        in_environment = cudnn.found_by == "environment"
+        paired = toolkit and not in_environment and (toolkit_named or not cudnn_named)
+        found = cudnn_findings(
+            cudnn, toolkit.version if toolkit and paired else None, machine.devices, knowledge, environment
+        )
+        if in_environment:
+            # Its binaries have been judged already, and they outrank the tables.
+            read = any("cudnn" in name for finding in known for name in finding.packages)
+            found = [finding for finding in found if finding.severity == "error" and not read]
+        findings += found if in_environment or cudnn_named or about_machine else map(demoted, found)
+    found = toolkit_findings(snapshot, machine.devices, knowledge)
+    if toolkit_named and any(gpu.found_by == "option" for gpu in snapshot.gpus):
+        # With GPU and toolkit both assumed, this machine's compiler may not be the one in question.
+        found = [
+            demoted(finding) if finding.code == "host-compiler-unsupported" else finding for finding in found
+        ]
+    findings += found if toolkit_named or about_machine else map(demoted, found)
+    return [*findings, *(toolkit_mismatches(environment, snapshot, knowledge) if environment else ())]

@@ -1,0 +1,22 @@
+"""Opens a path as what it is: a file, a folder or a Python environment."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from cudafit.api.target import PathName
+from cudafit.artifacts.scan import Progress, scan_environment, scan_file, scan_folder
+from cudafit.machine.host import Host
+from cudafit.machine.python_env import environment_around, environment_at
+from cudafit.model.code import Artifact
+
+
+def open_path(given: PathName, host: Host, progress: Progress | None) -> Artifact:
+    path = os.fspath(given)
+    absolute = Path(os.path.abspath(path))
+    if not os.path.isdir(path):
+        return scan_file(path, environment_around(absolute))
+    if environment := environment_at(absolute, host):
+        return scan_environment(path, environment, progress)
+    return scan_folder(path, environment_around(absolute), progress)

@@ -1,0 +1,21 @@
+"""This machine's facts, to judge them elsewhere."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from cudafit.api.target import TargetOptions
+from cudafit.machine import snapshot_file
+from cudafit.machine.privacy import anonymous
+from cudafit.model.errors import InputError
+from cudafit.model.machine import Snapshot
+
+
+def snapshot(options: TargetOptions, output: Path | None = None) -> Snapshot:
+    machines = options.machines(tools=True)
+    if len(machines) > 1:
+        raise InputError("A snapshot describes one machine, but --snapshot names several.")
+    facts = anonymous(machines[0].snapshot)
+    if output:
+        snapshot_file.save(facts, output)
+    return facts

@@ -1,0 +1,124 @@
+"""The machines that a command is about: this one or snapshots, with the target options applied."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from cudafit.knowledge.gpu_names import look_up
+from cudafit.knowledge.tables import Knowledge
+from cudafit.machine.host import Host
+from cudafit.model.environment import Environment
+from cudafit.model.errors import InputError
+from cudafit.model.machine import Cudnn, Driver, Snapshot, Toolkit
+from cudafit.model.report import Finding
+from cudafit.model.versions import Version
+from cudafit.rules.device import Device, devices_of
+from cudafit.rules.driver_findings import machine_findings
+
+PathName = str | os.PathLike[str]
+T = TypeVar("T", bound=PathName)
+
+
+def several(given: T | Iterable[T] | None) -> list[T]:
+    if given is None:
+        return []
+    return [given] if isinstance(given, (str, os.PathLike)) else list(given)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`name` is empty for this machine."""
+
+    name: str
+    snapshot: Snapshot
+    devices: list[Device]
+
+    def own(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Says which snapshot a finding is about, where its message does not."""
+        return [
+            replace(finding, message=f"{self.name}: {finding.message}")
+            if self.name and f" of {self.name}" not in finding.message
+            else finding
+            for finding in findings
+        ]
+
+    def access_findings(self) -> list[Finding]:
+        return self.own(machine_findings(self.snapshot, self.devices))
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    gpu: str | Iterable[str] | None = None
+    driver: str | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    snapshot: PathName | Iterable[PathName] | None = None
+    host: Host = field(default_factory=Host)
+    knowledge: Knowledge = field(default_factory=Knowledge.with_user_overlay)
+
+    def machines(self, environment: Environment | None = None, tools: bool = False) -> list[Machine]:
+        """`tools` asks for this machine's toolkits, cuDNN and compilers too."""
+        gpus = [look_up(name, self.knowledge) for name in several(self.gpu)]
+        driver, cuda, cudnn = self._driver(), self._cuda(), _version("--cudnn", self.cudnn, "9.10")
+        machines = []
+        for name, snapshot in self._snapshots(environment, not gpus, tools).items():
+            if gpus:
+                variables = {key: value for key, value in snapshot.variables.items() if "VISIBLE" not in key}
+                snapshot = replace(snapshot, gpus=gpus, driver=None, variables=variables)
+            if driver:
+                snapshot = replace(snapshot, driver=Driver("working", driver, found_by="option"))
+            if cuda:
+                compiler = snapshot.compilers[0] if snapshot.compilers else None
+                assumed = Toolkit(cuda, found_by=["option"], active=True, compiler=compiler)
+                others = [
+                    replace(toolkit, active=False) for toolkit in snapshot.toolkits if not toolkit.assumed
+                ]
+                snapshot = replace(snapshot, toolkits=[assumed, *others])
+            if cudnn:
+                snapshot = replace(snapshot, cudnns=[Cudnn(cudnn)])
+            machines.append(Machine(name, snapshot, devices_of(snapshot, self.knowledge, name)))
+        return machines
+
+    def _snapshots(self, environment: Environment | None, gpus: bool, tools: bool) -> dict[str, Snapshot]:
+        if paths := several(self.snapshot):
+            from cudafit.machine.snapshot_file import load_all
+
+            return load_all(paths)
+        from cudafit.machine.probe import probe
+
+        return {"": probe(self.host, self.knowledge, environment, gpus, tools)}
+
+    def _driver(self) -> Version | None:
+        driver = _version("--driver", self.driver, "580 or 535.104.05")
+        if driver and not 100 <= driver.major < 10000:
+            raise InputError(
+                f"--driver {self.driver} is not a driver version such as 580 or 535.104.05. "
+                "nvidia-smi shows it beside the CUDA version."
+            )
+        return driver
+
+    def _cuda(self) -> Version | None:
+        cuda = _version(
+            "--cuda", re.sub(r"^cu(\d\d)(\d)$", r"\1.\2", str(self.cuda)) if self.cuda else self.cuda, "12.4"
+        )
+        toolkits = self.knowledge.toolkits
+        if cuda and not self.knowledge.toolkit(cuda) and not toolkits[-1].version < cuda < Version("100"):
+            known = " ".join(str(row.version) for row in toolkits)
+            raise InputError(f"There is no CUDA toolkit {cuda} in the tables, which have {known}.")
+        return cuda
+
+
+def _version(option: str, typed: str | None, example: str) -> Version | None:
+    if typed is None:
+        return None
+    text = re.sub(r"^(cuda|cudnn|driver)?[ -]?[rv]?|\.x$", "", str(typed).strip().lower()).replace(",", ".")
+    try:
+        return Version(text)
+    except ValueError as error:
+        raise InputError(f"{option} needs a version such as {example}, not {typed!r}.") from error

@@ -1,0 +1,1 @@
+"""Finds the binaries in files, folders and Python environments."""

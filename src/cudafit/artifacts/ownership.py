@@ -1,0 +1,76 @@
+"""Which package installed a file."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from cudafit.formats.binary import BINARY_NAME
+from cudafit.model.environment import Environment, Package
+
+# The first column of a RECORD, or any string of a conda record, that names compiled code.
+_LISTED = re.compile(r'(?:^|")([^",\n]*\.(?:so[.\d]*|pyd|dll|cubin|fatbin|ptx))(?=[",])', re.MULTILINE)
+
+
+class Owners:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+
+    @cached_property
+    def _recorded(self) -> dict[str, Package]:
+        """The cu12 and cu13 wheels of a library share file names. The one installed last owns them."""
+        records = []
+        for package in self._environment.packages.values():
+            with suppress(OSError):
+                record = Path(package.record)
+                if record.is_file():
+                    records.append(
+                        (record.stat().st_mtime, record, record.read_text("utf-8", "replace"), package)
+                    )
+        return {
+            os.path.normpath(record.parent.parent / name): package
+            for _, record, text, package in sorted(records)
+            for line in text.splitlines()
+            if any(mark in line for mark in (".so", ".pyd", ".dll", "bin", ".ptx"))
+            for name in _LISTED.findall(line)
+        }
+
+    def of(self, path: str) -> Package | None:
+        if package := self._recorded.get(path):
+            return package
+        packages = self._environment.packages
+        for package in packages.values():
+            if package.editable and Path(path).is_relative_to(package.origin):
+                return package
+        site = self.site_of(path)
+        if site is None:
+            return None
+        # No record lists it: go by the egg that it lies in, or by the name that Python imports.
+        top = (
+            os.path.basename(site).partition("-")[0]
+            if site.endswith(".egg")
+            else Path(path).relative_to(site).parts[0]
+        )
+        name = top.partition(".")[0]
+        return packages.get(name.replace("_", "-").lower(), Package(name))
+
+    def site_of(self, path: str) -> str | None:
+        return max(
+            (site for site in self._environment.sites if Path(path).is_relative_to(site)),
+            key=len,
+            default=None,
+        )
+
+    def missing(self) -> list[str]:
+        """CUDA libraries that a wheel installed and something else removed, as uninstalling its twin does."""
+        return [
+            path
+            for path, package in self._recorded.items()
+            if package.record.endswith("RECORD")
+            and BINARY_NAME.search(path)
+            and (package.name.startswith("nvidia-") or "cuda" in os.path.basename(path))
+            and not os.path.lexists(path)
+        ]

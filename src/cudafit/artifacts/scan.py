@@ -1,0 +1,148 @@
+"""From a path or a Python environment to the binaries in it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from cudafit.artifacts.ownership import Owners
+from cudafit.artifacts.walk import candidates
+from cudafit.formats.binary import BINARY_NAME, hidden_code, read_binary
+from cudafit.model.code import Artifact, Binary, Member, Unreadable
+from cudafit.model.environment import Environment
+from cudafit.model.errors import DamagedError
+
+# Called with the number of files read, their total and the next one's name.
+Progress = Callable[[int, int, str], None]
+_ARCHIVE_SUFFIXES = (".whl", ".conda", ".a", ".lib")
+# Other environments, caches and headers that conda keeps under its base environment.
+_OUTSIDE_ENVIRONMENT = frozenset({"envs", "pkgs", "include", "share"})
+# A project under development keeps stale copies of its extensions here.
+_NOT_IMPORTED = frozenset({"build", ".venv", "venv", ".tox"})
+
+
+def scan_file(path: str, environment: Environment | None) -> Artifact:
+    artifact = Artifact(path, "file", environment)
+    try:
+        package = Owners(environment).of(os.path.abspath(path)) if environment else None
+        artifact.members.append(Member(read_binary(path), path, package))
+    except DamagedError as error:
+        artifact.unreadable.append(Unreadable(path, str(error)))
+    return _with_hidden_code(artifact)
+
+
+def scan_folder(path: str, environment: Environment | None, progress: Progress | None = None) -> Artifact:
+    """`environment` is the one that the folder lies in, if any."""
+    try:
+        os.scandir(path).close()
+    except OSError as error:
+        return Artifact(path, "file", unreadable=[Unreadable(path, f"cannot be read: {error.strerror}")])
+    root = os.path.abspath(path)
+    artifact = Artifact(path, "folder", environment)
+    _add_members(
+        artifact,
+        candidates([(root, frozenset())]),
+        root,
+        Owners(environment) if environment else None,
+        progress,
+    )
+    return _with_hidden_code(artifact)
+
+
+def scan_environment(path: str, environment: Environment, progress: Progress | None = None) -> Artifact:
+    artifact, owners = Artifact(path, "environment", environment), Owners(environment)
+    # A system's /usr/lib is not part of its Python, but conda's and a venv's programs and libraries are.
+    whole = environment.conda or os.path.exists(os.path.join(environment.prefix, "pyvenv.cfg"))
+    installed = [
+        site
+        for site in environment.sites
+        if site.endswith(("-packages", ".egg")) or site == environment.prefix
+    ]
+    projects = [site for site in environment.sites if site not in installed]
+    projects += [package.origin for package in environment.packages.values() if package.editable]
+    walks = [
+        *((site, frozenset[str]()) for site in installed),
+        *((project, _NOT_IMPORTED) for project in projects),
+        *([(environment.prefix, _OUTSIDE_ENVIRONMENT)] if whole else []),
+    ]
+    _add_members(artifact, [*candidates(walks), *owners.missing()], environment.prefix, owners, progress)
+    return artifact
+
+
+def _add_members(
+    artifact: Artifact,
+    found: Iterable[str | Unreadable],
+    root: str,
+    owners: Owners | None,
+    progress: Progress | None,
+) -> None:
+    def name_of(path: str) -> str:
+        site = owners.site_of(path) if owners and artifact.kind == "environment" else None
+        base = site or root
+        return Path(path).relative_to(base).as_posix() if Path(path).is_relative_to(base) else path
+
+    paths = list(found)
+    for index, path in enumerate(paths):
+        if isinstance(path, Unreadable):
+            artifact.unreadable.append(Unreadable(name_of(path.name), path.reason))
+            continue
+        if progress:
+            progress(index, len(paths), os.path.basename(path))
+        try:
+            binary = read_binary(path)
+        except DamagedError as error:
+            if _should_be_readable(path, artifact):
+                artifact.unreadable.append(Unreadable(name_of(path), str(error)))
+            continue
+        if _matters(binary, artifact):
+            has_code = binary.units or binary.opaque
+            artifact.members.append(
+                Member(binary, name_of(path), owners.of(path) if owners and has_code else None)
+            )
+    artifact.members.sort(key=lambda member: member.name)
+
+
+def _should_be_readable(path: str, artifact: Artifact) -> bool:
+    """An empty marker file or a pipe is no fault. An empty library, or a cut or locked program, is."""
+    if not os.path.exists(path):
+        # conda leaves links to libraries of packages that are not installed.
+        return not (artifact.kind == "environment" and os.path.islink(path))
+    if BINARY_NAME.search(path):
+        return True
+    return (
+        artifact.kind == "folder"
+        and os.path.isfile(path)
+        and (os.path.getsize(path) > 3 or _is_executable(path))
+    )
+
+
+def _is_executable(path: str) -> bool:
+    return os.name == "posix" and bool(os.stat(path).st_mode & 0o111) and "." not in os.path.basename(path)
+
+
+def _matters(binary: Binary, artifact: Artifact) -> bool:
+    if binary.format == "archive":
+        return artifact.kind == "folder" and binary.path.endswith(_ARCHIVE_SUFFIXES)
+    if binary.format == "other":
+        return bool(binary.opaque and BINARY_NAME.search(binary.path))
+    # An environment's objects are left over from builds, and nothing loads them.
+    return artifact.kind == "folder" or (binary.format != "object" and bool(binary.units or binary.opaque))
+
+
+def _with_hidden_code(artifact: Artifact) -> Artifact:
+    """Before anything is said to hold no device code, its binaries are searched in full."""
+    try:
+        if any(member.binary.first_with_kernels for member in artifact.members):
+            return artifact
+    except DamagedError:
+        return artifact
+    for index, member in enumerate(artifact.members):
+        binary = member.binary
+        if binary.format in ("program", "library", "object") and not binary.opaque:
+            try:
+                artifact.members[index] = member._replace(binary=replace(binary, opaque=hidden_code(binary)))
+            except DamagedError as error:
+                artifact.unreadable.append(Unreadable(member.name, str(error)))
+    return artifact

@@ -1,0 +1,90 @@
+"""Lays out the doctor's report: the verdict, the root cause, and then the facts behind them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from cudafit.cli.page import Page, Table
+from cudafit.cli.verdict_tables import verdict_tables
+from cudafit.model.machine import Gpu, Snapshot, Toolkit
+from cudafit.model.report import DoctorReport
+from cudafit.rules.device import short_name
+from cudafit.rules.wording import counted, listed
+
+
+def doctor_page(report: DoctorReport) -> Page:
+    tables = verdict_tables([verdict for verdict in report.verdicts if verdict.packages])
+    for name, snapshot in report.machines.items():
+        rows = list(_machine_rows(snapshot))
+        if environment := report.environment:
+            python = f"Python {environment.python}" if environment.python else "Python"
+            rows.append(["Environment", f"{python} in {environment.prefix}"])
+            if environment.packages and not report.verdicts:
+                rows.append(
+                    ["GPU packages", listed((" ".join(each) for each in environment.packages.items()), 30)]
+                )
+        tables.append(Table(rows, title=f"Machine {name}".strip()))
+    return Page(report.findings, after=tables, headline=_headline(report))
+
+
+def _headline(report: DoctorReport) -> str:
+    errors = sum(finding.severity == "error" for finding in report.findings)
+    gpus = listed(short_name(gpu.name) for snapshot in report.machines.values() for gpu in snapshot.gpus)
+    if errors:
+        return "GPU code will fail." + (
+            f" The first of {counted(errors, 'error')} is the root cause." if errors > 1 else ""
+        )
+    if report.exit_status:
+        return "Cannot tell whether GPU code will run."
+    if not gpus:
+        return "There is no GPU to run on. Nothing else is wrong."
+    if any(verdict.packages for verdict in report.verdicts):
+        return f"This environment's GPU code will run on the {gpus}."
+    return f"Nothing was found that stops GPU code on the {gpus}."
+
+
+def _machine_rows(snapshot: Snapshot) -> Iterator[list[str]]:
+    traits = ["container"] * snapshot.container + ["WSL"] * snapshot.wsl
+    traits += [f"Jetson Linux {snapshot.jetson}"] * bool(snapshot.jetson)
+    yield ["System", ", ".join([f"{snapshot.system} {snapshot.processor}", *traits])]
+    gpus = [
+        f"{count} x {gpu}" if count > 1 else gpu for gpu, count in Counter(map(_gpu, snapshot.gpus)).items()
+    ]
+    yield from _labelled("GPU", gpus)
+    yield ["Driver", _driver(snapshot)]
+    yield from _labelled("Toolkit", [_toolkit(toolkit) for toolkit in snapshot.toolkits if toolkit.version])
+    yield from _labelled(
+        "cuDNN", [f"{c.version} in {c.path}" if c.path else f"{c.version} (assumed)" for c in snapshot.cudnns]
+    )
+    if compiler := snapshot.toolkit.compiler if snapshot.toolkit else None:
+        yield ["Host compiler", f"{compiler.family} {compiler.version} ({compiler.path})"]
+    yield from ([name, repr(value)] for name, value in snapshot.variables.items())
+
+
+def _labelled(label: str, values: list[str]) -> list[list[str]]:
+    return [["" if index else label, value] for index, value in enumerate(values or ["none found"])]
+
+
+def _gpu(gpu: Gpu) -> str:
+    remarks = {"option": " (assumed)", "pci": " (from its PCI id)"}.get(
+        gpu.found_by, "" if gpu.visible else " (hidden)"
+    )
+    return f"{gpu.name}, compute capability {gpu.capability or 'unknown'}{remarks}"
+
+
+def _driver(snapshot: Snapshot) -> str:
+    driver = snapshot.driver
+    if driver is None:
+        return "the newest for each GPU (assumed)"
+    if driver.found_by == "option":
+        return f"{driver.version} (assumed)"
+    facts = [str(driver.version or ""), f"for CUDA up to {driver.cuda}" if driver.cuda else ""]
+    return ", ".join(filter(None, facts)) or ("none found" if driver.state == "absent" else "unknown")
+
+
+def _toolkit(toolkit: Toolkit) -> str:
+    if toolkit.assumed:
+        return f"{toolkit.version} (assumed)"
+    role = "builds use this one" if toolkit.active else "not selected" if toolkit.nvcc else "runtime only"
+    return f"{toolkit.version} in {toolkit.home} ({role}; from {toolkit.found_by[0]})"

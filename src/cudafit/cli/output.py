@@ -1,0 +1,63 @@
+"""Prints a report in the form that was asked for, and ends with its exit status."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+if TYPE_CHECKING:
+    from cudafit.artifacts.scan import Progress
+    from cudafit.cli.page import Page
+    from cudafit.model.report import Report
+
+_QUIET_SECONDS = 0.5
+
+
+def print_json(document: object, **more: Any) -> None:
+    import msgspec
+
+    click.echo(json.dumps({**msgspec.to_builtins(document, enc_hook=str), **more}, indent=2))
+
+
+def finish(report: Report, page: Callable[[], Page], as_json: bool, as_markdown: bool = False) -> NoReturn:
+    if as_json and as_markdown:
+        raise click.UsageError("Choose either --json or --markdown.")
+    if as_json:
+        print_json(report)
+    elif as_markdown:
+        from cudafit.cli.markdown import render
+
+        click.echo(render(page()))
+    else:
+        from cudafit.cli.terminal import show
+
+        show(page())
+    sys.exit(report.exit_status)
+
+
+@contextmanager
+def scan_progress() -> Iterator[Progress | None]:
+    """A bar on standard error, once a scan has taken long enough to be noticed."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    started = time.monotonic()
+    with ExitStack() as stack:
+        update: Progress | None = None
+
+        def report(done: int, total: int, name: str) -> None:
+            nonlocal update
+            if update is None and time.monotonic() - started > _QUIET_SECONDS:
+                from cudafit.cli.terminal import progress_bar
+
+                update = stack.enter_context(progress_bar())
+            if update:
+                update(done, total, name)
+
+        yield report

@@ -1,0 +1,123 @@
+"""Shows a page in a terminal. rich turns colour off for pipes; NO_COLOR turns off all styling."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from cudafit.cli.page import Page, Table, printable
+from cudafit.model.report import Finding, Remedy
+
+_COLOURS = {
+    "error": "bold red",
+    "warning": "bold yellow",
+    "note": "bold cyan",
+    "runs": "green",
+    "jit": "yellow",
+    "unknown": "yellow",
+    "partial": "red",
+    "fails": "red",
+}
+# In a pipe, lines stay whole, for grep.
+_PIPE_WIDTH = 10_000
+_READABLE_WIDTH = 120
+
+
+def _console(stderr: bool) -> Console:
+    return Console(
+        stderr=stderr, highlight=False, color_system=None if os.environ.get("NO_COLOR") else "auto"
+    )
+
+
+def show(page: Page, stderr: bool = False) -> None:
+    console = _console(stderr)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    blocks = [_wrapped(console, page.headline, style="bold")] if page.headline else []
+    blocks += [_table(console, table) for table in page.before]
+    shown: set[Remedy] = set()
+    for finding in page.findings:
+        blocks.append(_finding(console, finding, in_full=not _repeats(finding, shown)))
+        shown.update(finding.remedies)
+    blocks += [_table(console, table) for table in page.after]
+    if blocks:
+        console.print(Text("\n\n").join(blocks), soft_wrap=True)
+
+
+def _repeats(finding: Finding, shown: set[Remedy]) -> bool:
+    """A finding with the same cure as an earlier one is a consequence, and takes only its own line."""
+    return any(remedy.command for remedy in finding.remedies) and shown.issuperset(finding.remedies)
+
+
+def _wrapped(console: Console, text: str, indent: str = "", hanging: str = "", style: str = "") -> Text:
+    width = min(console.width, _READABLE_WIDTH) if console.is_terminal else _PIPE_WIDTH
+    lines = textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=indent,
+        subsequent_indent=hanging,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return Text("\n".join(lines), style)
+
+
+def _finding(console: Console, finding: Finding, in_full: bool) -> Text:
+    label = f"{finding.severity}[{finding.code}]:"
+    cured = "" if in_full else " The cure is the same."
+    first = _wrapped(console, f"{label} {finding.message}{cured}", hanging="  ")
+    first.stylize(_COLOURS[finding.severity], 0, len(label))
+    lines = [first]
+    if in_full:
+        lines += [_wrapped(console, line, "  - ", "    ", "dim") for line in finding.evidence]
+        for remedy in finding.remedies:
+            lines.append(_wrapped(console, remedy.text, "  > ", "    "))
+            if remedy.command:
+                # Never wrapped, so that it can be copied.
+                lines.append(Text(f"      {printable(remedy.command)}", "bold green"))
+    return Text("\n").join(lines)
+
+
+def _table(console: Console, table: Table) -> Text:
+    result = RichTable(
+        box=box.SIMPLE_HEAD if table.header else None,
+        show_header=bool(table.header),
+        show_edge=False,
+        pad_edge=False,
+    )
+    for index in range(len(table.header or table.rows[0])):
+        result.add_column(Text(printable(table.header[index])) if table.header else "", overflow="fold")
+    for row in table.rows:
+        styles = ["" if table.header else "dim"] + [
+            _COLOURS.get(cell.partition(" ")[0], "") if table.verdicts else "" for cell in row[1:]
+        ]
+        result.add_row(*(Text(printable(cell), style) for cell, style in zip(row, styles, strict=True)))
+    lines = [Text(printable(table.title), "bold")] if table.title else []
+    for segments in console.render_lines(result, pad=False):
+        lines.append(Text.assemble(*((segment.text, segment.style or "") for segment in segments)))
+        lines[-1].rstrip()
+    return Text("\n").join(lines)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    columns = (
+        TextColumn("Reading"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(*columns, console=_console(stderr=True), transient=True) as bar:
+        task = bar.add_task("")
+        yield lambda done, total, name: bar.update(
+            task, completed=done, total=total, description=printable(name)[:40]
+        )

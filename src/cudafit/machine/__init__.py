@@ -1,0 +1,1 @@
+"""Probes of the machine. They return facts and judge nothing."""

@@ -1,0 +1,90 @@
+"""Where probes look: a file system, its variables, and programs run under a deadline."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+TOOL_DEADLINE = 10.0
+_MAX_TEXT = 1 << 20
+
+
+class Answer(NamedTuple):
+    """What a program printed. `status` is None if it ran past its deadline."""
+
+    output: str
+    status: int | None
+
+
+@dataclass(frozen=True)
+class Host:
+    """Fixed locations such as /usr/local are looked up below `root`."""
+
+    root: Path = Path("/")
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    system: str = {"win32": "windows"}.get(sys.platform, sys.platform)
+
+    def path(self, absolute: str) -> Path:
+        return self.root / absolute.lstrip("/")
+
+    def folders(self, variable: str) -> list[Path]:
+        return [Path(entry) for entry in self.environ.get(variable, "").split(os.pathsep) if entry]
+
+    def program(self, name: str) -> str:
+        return f"{name}.exe" if self.system == "windows" else name
+
+    def on_path(self, name: str, folders: Sequence[Path] | None = None) -> list[Path]:
+        candidates = (folder / self.program(name) for folder in folders or self.folders("PATH"))
+        return [path for path in candidates if is_program(path)]
+
+    def run(self, command: Sequence[str | Path], deadline: float = TOOL_DEADLINE) -> Answer:
+        try:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=self.environ,
+            )
+        except OSError as error:
+            return Answer(str(error.strerror), 127)
+        try:
+            return Answer(child.communicate(timeout=deadline)[0].decode(errors="replace"), child.returncode)
+        except subprocess.TimeoutExpired as late:
+            child.kill()
+            # A process that is stuck in the kernel's driver cannot die, so do not wait for it.
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(1)
+            if child.stdout and self.system != "windows":
+                child.stdout.close()
+            return Answer((late.output or b"").decode(errors="replace"), None)
+
+
+def is_program(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def read_text(path: Path) -> str:
+    """The start of a file, or nothing if it cannot be read."""
+    try:
+        if not path.is_file():
+            return ""
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_MAX_TEXT)
+    except OSError:
+        return ""
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """The matches below a folder, highest version first."""
+    names = glob.glob(pattern, root_dir=folder)
+    names.sort(key=lambda name: [int(digits) for digits in re.findall(r"[0-9]+", name)], reverse=True)
+    return [folder / name for name in names]
