@@ -10,7 +10,14 @@ from cudafit.cli.verdict_tables import verdict_tables
 from cudafit.model.machine import Gpu, Snapshot, Toolkit
 from cudafit.model.report import DoctorReport
 from cudafit.rules.device import short_name
-from cudafit.rules.wording import counted, listed
+from cudafit.rules.wording import listed
+
+_BUILD_CODES = (
+    "toolkit-not-found",
+    "arch-dropped-by-toolkit",
+    "arch-unknown-to-toolkit",
+    "host-compiler-unsupported",
+)
 
 
 def doctor_page(report: DoctorReport) -> Page:
@@ -29,11 +36,12 @@ def doctor_page(report: DoctorReport) -> Page:
 
 
 def _headline(report: DoctorReport) -> str:
-    errors = sum(finding.severity == "error" for finding in report.findings)
+    errors = [finding for finding in report.findings if finding.severity == "error"]
     gpus = listed(short_name(gpu.name) for snapshot in report.machines.values() for gpu in snapshot.gpus)
     if errors:
-        return "GPU code will fail." + (
-            f" The first of {counted(errors, 'error')} is the root cause." if errors > 1 else ""
+        outcome = "will not build" if all(finding.code in _BUILD_CODES for finding in errors) else "will fail"
+        return f"GPU code {outcome}." + f" The first of {len(errors)} errors is the root cause." * (
+            len(errors) > 1
         )
     if report.exit_status:
         return "Cannot tell whether GPU code will run."

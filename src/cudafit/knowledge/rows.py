@@ -122,3 +122,4 @@ class Library(Row, frozen=True):
     pattern: str
     nvidia_name: str = ""
     only_for: str = ""
+    per_gpu: bool = False

@@ -13,9 +13,10 @@ from cudafit.model.report import PackageVerdict, PathVerdict, Verdict
 from cudafit.model.versions import Version
 from cudafit.rules.device import Device
 from cudafit.rules.fit import minor_version_floor
-from cudafit.rules.judge import Judgement, judge
+from cudafit.rules.judge import Judgement, judge, only_specific_targets
 
 _BEST_FIRST: tuple[Verdict, ...] = ("runs", "jit", "unknown", "partial", "fails", "no-gpu-code")
+COMPANIONS = ("torchvision", "torchaudio")
 _BARE = ("cubin", "fatbin", "ptx")
 _CUDA_TAG = r"(?<![a-z])cu(da)?[_-]?v?\d{2,3}"
 _ARCH_TAG = r"(?<![a-z])(sm|compute)_?\d{2,3}[af]?"
@@ -29,6 +30,10 @@ class Judged:
     judgement: Judgement
     nvidia_name: str = ""
     optional: str = ""
+
+    @property
+    def package_name(self) -> str:
+        return self.member.package.name if self.member.package else ""
 
     @property
     def owner(self) -> str:
@@ -111,6 +116,7 @@ def assess(artifact: Artifact, device: Device) -> Assessment:
     judged = _without_leftovers(
         _best_alternatives([j for j in judged if j.judgement.verdict != "no-gpu-code"])
     )
+    judged = _excuse_specific(judged)
     if all(item.optional for item in judged):
         # Nothing else is there to run, so these are what the user asks about.
         readable = any(item.member.binary.format != "archive" for item in judged)
@@ -131,7 +137,25 @@ def _judge_member(member: Member, device: Device) -> Judged:
         optional = "is loaded on demand"
     else:
         optional = "is not loaded as it is" if binary.format == "archive" else ""
-    return Judged(member, judge(binary, device, self_dispatching=bool(nvidia_name)), nvidia_name, optional)
+    return Judged(member, judge(binary, device, library), nvidia_name, optional)
+
+
+def _excuse_specific(judged: list[Judged]) -> list[Judged]:
+    """A package whose other code launches loads its library for one kind of GPU only on that GPU."""
+    working = {item.member.package for item in judged if item.judgement.verdict in ("runs", "jit")} - {None}
+
+    def is_specific(item: Judged) -> bool:
+        codes = (code for codes in item.member.binary.by_codes for code in codes)
+        return (
+            item.member.package in working
+            and item.judgement.verdict == "fails"
+            and only_specific_targets(codes)
+        )
+
+    return [
+        replace(item, optional="is built for specific other GPUs") if is_specific(item) else item
+        for item in judged
+    ]
 
 
 def _best_alternatives(judged: list[Judged]) -> list[Judged]:
@@ -165,8 +189,12 @@ def _without_leftovers(judged: list[Judged]) -> list[Judged]:
 
 def _combine(items: Sequence[Judged]) -> Verdict:
     verdicts = {item.judgement.verdict for item in items}
-    # NVIDIA's libraries only serve the other code. If all of that fails, their fitting is no comfort.
-    own = {item.judgement.verdict for item in items if not item.nvidia_name}
+    # NVIDIA's libraries and torch's companions are of no use when all other code fails.
+    own = {
+        item.judgement.verdict
+        for item in items
+        if not item.nvidia_name and item.package_name not in COMPANIONS
+    }
     if (own or verdicts) == {"fails"}:
         return "fails"
     if "fails" in verdicts:

@@ -13,7 +13,7 @@ from cudafit.model.code import Artifact, Kind, Unit, Unreadable, cheapest_first
 from cudafit.model.errors import DamagedError
 from cudafit.model.report import BAD_INPUT, Finding, Remedy, Severity
 from cudafit.rules import remedies
-from cudafit.rules.assessment import Assessment, Judged
+from cudafit.rules.assessment import COMPANIONS, Assessment, Judged
 from cudafit.rules.device import DISABLE_PTX, FORCE_PTX, Device
 from cudafit.rules.driver_findings import unsupported_gpu
 from cudafit.rules.fit import Fit
@@ -48,8 +48,8 @@ class _Case:
 
     @property
     def is_partial(self) -> bool:
-        names = {item.owner for item in self.items}
-        same_owner = [item for item in self.assessment.judged if item.owner in names and not item.optional]
+        owners = {item.owner for item in self.items if not item.optional}
+        same_owner = [item for item in self.assessment.judged if item.owner in owners and not item.optional]
         return any(item.judgement.verdict != "fails" for item in same_owner or self.items)
 
     def cure(self) -> list[Remedy]:
@@ -103,7 +103,7 @@ def unreadable_findings(artifact: Artifact, files: Sequence[Unreadable]) -> list
 
 
 def _is_torch(item: Judged) -> bool:
-    return item.member.package is not None and item.member.package.name in remedies.TORCH_FAMILY
+    return item.package_name in ("torch", "pytorch", "libtorch", *COMPANIONS)
 
 
 def _torch_fails(item: Judged) -> bool:
@@ -118,7 +118,7 @@ def _culprit(item: Judged, fit: Fit) -> str:
         return ""
     if item.nvidia_name:
         return "\0cuDNN" if item.nvidia_name == "cuDNN" and fit is Fit.NO_CODE else "\0NVIDIA"
-    return "torch" if _is_torch(item) else item.member.package.name if item.member.package else "\0files"
+    return "torch" if _is_torch(item) else item.package_name or "\0files"
 
 
 def _cases(assessment: Assessment) -> list[tuple[Fit, list[Judged]]]:
@@ -129,9 +129,10 @@ def _cases(assessment: Assessment) -> list[tuple[Fit, list[Judged]]]:
     )
     for item in in_order:
         for fit in item.judgement.causes:
-            # An optional library's trouble is noise while nothing runs, or while the same cause is reported.
-            noise = assessment.verdict == "fails" or (fit in deciding and not _culprit_matters(fit))
-            if not (item.optional and noise):
+            # Lesser trouble is noise while nothing runs, or while the same cause is reported anyway.
+            repeated = fit in deciding and fit not in (Fit.NO_CODE, Fit.UNREAD)
+            minor = bool(item.optional) or fit is Fit.JIT
+            if not (minor and assessment.verdict == "fails") and not (item.optional and repeated):
                 groups.setdefault((fit, _culprit(item, fit)), []).append(item)
 
     def order(group: tuple[tuple[Fit, str], list[Judged]]) -> tuple[int, bool, bool]:
@@ -144,17 +145,13 @@ def _cases(assessment: Assessment) -> list[tuple[Fit, list[Judged]]]:
     return [(fit, items) for (fit, _), items in sorted(groups.items(), key=order)]
 
 
-def _culprit_matters(fit: Fit) -> bool:
-    return fit in (Fit.NO_CODE, Fit.UNREAD)
-
-
 def _finding(case: _Case) -> Finding:
     finding = _WORDS[case.fit](case)
-    packages = list(dict.fromkeys(item.member.package.name for item in case.items if item.member.package))
+    packages = list(dict.fromkeys(item.package_name for item in case.items if item.package_name))
     undecided = not case.fit.launches and not case.fit.is_blocked
     if optional := case.items[0].optional:
         severity: Severity = "warning" if case.fit.is_blocked else "note"
-        message = f"{finding.message} It {optional}."
+        message = f"{finding.message} That code {optional}."
         return Finding(finding.code, severity, message, finding.evidence, packages=packages)
     return replace(finding, packages=packages, undecided=undecided)
 
@@ -177,7 +174,7 @@ def _evidence(case: _Case) -> list[str]:
             lines.append(f"{item.member.name} was built with CUDA {item.judgement.runtime}")
     if len(case.items) > _MOST_FILES:
         lines.append(f"and {counted(len(case.items) - _MOST_FILES, 'more file')}")
-    return lines
+    return list(dict.fromkeys(lines))
 
 
 def _representative(item: Judged, units: list[Unit]) -> list[Unit]:
@@ -333,7 +330,7 @@ def _specialised(assessment: Assessment) -> list[Finding]:
     evidence = [
         line for item in items[:_MOST_FILES] for line in _unit_lines(item, item.judgement.specialised[:2])
     ]
-    return [Finding("specialised-kernels", "note", message, evidence)]
+    return [Finding("specialised-kernels", "note", message, list(dict.fromkeys(evidence)))]
 
 
 _WORDS: dict[Fit, Callable[[_Case], Finding]] = {

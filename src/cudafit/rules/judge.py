@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from cudafit.model.code import Binary, Kind, Unit, cheapest_first
+from cudafit.knowledge.rows import Library
+from cudafit.model.code import Binary, Code, Unit, cheapest_first
 from cudafit.model.errors import DamagedError
 from cudafit.model.report import Verdict
 from cudafit.model.versions import Version
@@ -34,12 +35,12 @@ class Judgement:
     damage: str = ""
 
 
-def judge(binary: Binary, device: Device, self_dispatching: bool = False) -> Judgement:
-    """A `self_dispatching` library has units for each GPU, so one unit that fits is enough."""
+def judge(binary: Binary, device: Device, library: Library | None = None) -> Judgement:
+    """`library` is what the tables know of this file."""
     if binary.opaque:
         return Judgement("unknown", {Fit.UNREAD: []})
     try:
-        return _judge(binary, device, self_dispatching)
+        return _judge(binary, device, library)
     except DamagedError as error:
         return Judgement("unknown", damage=str(error))
 
@@ -53,7 +54,7 @@ def runtime_of(binary: Binary, device: Device) -> Version | None:
     return max(filter(None, (built, binary.runtime)), default=None)
 
 
-def _judge(binary: Binary, device: Device, self_dispatching: bool) -> Judgement:
+def _judge(binary: Binary, device: Device, library: Library | None) -> Judgement:
     if binary.first_with_kernels is None:
         return Judgement("no-gpu-code")
     runtime = runtime_of(binary, device)
@@ -61,8 +62,10 @@ def _judge(binary: Binary, device: Device, self_dispatching: bool) -> Judgement:
     if whole is Fit.NEWER_GPU:
         return Judgement("unknown", {whole: []}, runtime=runtime)
     groups = _with_kernels(_units_by_fit(binary, device), device, binary.toolkit)
+    # NVIDIA's libraries have units for each GPU and pick among them, so the best one decides.
+    self_dispatching = library is not None and bool(library.nvidia_name)
     fits = dict([next(groups, (Fit.NO_CODE, list(binary.units)))] if self_dispatching else groups)
-    specialised = _excuse_specialised(fits, binary)
+    specialised = _excuse_specialised(fits, binary, per_gpu=library is not None and library.per_gpu)
     verdict = _verdict(fits)
     causes = dict(fits)
     causes.pop(Fit.NATIVE, None)
@@ -108,7 +111,8 @@ def _units_by_fit(binary: Binary, device: Device) -> dict[Fit, list[Unit]]:
 
 def _relinked(linked: Unit, fit: Fit, binary: Binary, device: Device) -> tuple[Fit, list[Unit]] | None:
     """Where the linked code does not fit, the driver links the relocatable units again. All must fit."""
-    if fit is Fit.NATIVE and linked.kernels:
+    codes = {part.codes for part in binary.relocatable}
+    if fit is Fit.NATIVE and (all(unit_fit(each, device) is fit for each in codes) or linked.kernels):
         return None
     parts = [part for part in binary.relocatable if not part.is_device_runtime]
     if linked.kernels:
@@ -145,20 +149,32 @@ def _offers_kernels(unit: Unit, fit: Fit, device: Device, toolkit: Version | Non
     return unit.may_have_kernels
 
 
-def _excuse_specialised(fits: dict[Fit, list[Unit]], binary: Binary) -> list[Unit]:
+def only_specific_targets(codes: Iterable[Code]) -> bool:
+    """Nobody compiles for `a` and `f` targets alone by mistake."""
+    targets = [code.target for code in codes if code.target]
+    return bool(targets) and all(target.suffix for target in targets)
+
+
+def _excuse_specialised(fits: dict[Fit, list[Unit]], binary: Binary, per_gpu: bool) -> list[Unit]:
     """Takes the specialised units out of `fits`, provided that the binary has general code that launches."""
     if Fit.NO_CODE not in fits or not min(fits).launches:
         return []
+    widest = max(map(_generations, binary.by_codes))
+
+    def is_specialised(unit: Unit) -> bool:
+        if binary.format == "library" and only_specific_targets(unit.codes):
+            return True
+        if per_gpu:
+            return _generations(unit.codes) < widest
+        named_by_nvidia = bool(unit.kernels) and all(map(_NVIDIA_KERNEL.search, unit.kernels))
+        return named_by_nvidia and _generations(unit.codes) <= 2
+
     missing = [unit for unit in fits.pop(Fit.NO_CODE) if unit.may_have_kernels]
-    if general := [unit for unit in missing if not _is_specialised(unit, binary)]:
+    if general := [unit for unit in missing if not is_specialised(unit)]:
         fits[Fit.NO_CODE] = general
         return []
     return missing
 
 
-def _is_specialised(unit: Unit, binary: Binary) -> bool:
-    targets = [code.target for code in unit.codes if code.target and code.kind is not Kind.LTO]
-    if binary.format == "library" and targets and all(target.suffix for target in targets):
-        return True
-    generations = {target.capability.major for target in targets}
-    return len(generations) <= 2 and bool(unit.kernels) and all(map(_NVIDIA_KERNEL.search, unit.kernels))
+def _generations(codes: Iterable[Code]) -> int:
+    return len({code.target.capability.major for code in codes if code.target})

@@ -15,7 +15,6 @@ from cudafit.rules.fit import Fit, driver_fit
 from cudafit.rules.flags import Goal, spell
 from cudafit.rules.wording import listed, pip_install, quoted
 
-TORCH_FAMILY = ("torch", "pytorch", "libtorch", "torchvision", "torchaudio")
 TORCH_INDEX = "https://download.pytorch.org/whl/"
 OVERLAY = Remedy(
     "Update cudafit, or add the missing rows to its tables with an overlay (see docs/knowledge.md)."
@@ -76,15 +75,15 @@ def framework_release(package: Package, environment: Environment | None, device:
 def rebuild(
     package: Package | None, environment: Environment | None, devices: Sequence[Device]
 ) -> list[Remedy]:
-    """`devices` starts with the one at fault. The flags cover them all, or the cure would move the fault."""
-    goals = sorted(
-        {Goal(each.gpu.capability) for each in devices if each.gpu.capability and each.architecture}
-    )
-    architecture = devices[0].architecture
-    if architecture is None:
+    """`devices` starts with the one at fault. The flags cover them all if one toolkit can."""
+    rows = [each.architecture for each in devices if each.architecture]
+    if devices[0].architecture is None:
         return []
-    span = support.toolkit_span(architecture)
-    toolkit = f"CUDA {span.first} to {span.last}" if span.last else f"CUDA {span.first} or later"
+    first, last = support.common_toolkits(rows)
+    if last and last < first:
+        return rebuild(package, environment, devices[:1])
+    goals = sorted({Goal(row.capability) for row in rows})
+    toolkit = f"CUDA {first} to {last}" if last else f"CUDA {first} or later"
     if package and environment and environment.torch and (package.origin or package.record):
         source = ["--editable"] * package.editable + [package.origin or f"{package.name}=={package.version}"]
         from_source = [] if package.origin else ["--no-binary", package.name]
@@ -98,7 +97,12 @@ def rebuild(
         )
         stale = ", after deleting the build folder in its source" if package.origin else ""
         return [Remedy(f"Rebuild {package.name} for this GPU with {toolkit}{stale}:", prefix + command)]
-    text = f"Delete the old objects, then rebuild with {toolkit} and these nvcc flags:"
+    action = (
+        f"Get a build of {package.name} for this GPU, or make one"
+        if package
+        else "Delete the old objects, then rebuild"
+    )
+    text = f"{action} with {toolkit} and these nvcc flags:"
     return [Remedy(text, spell(goals, "nvcc"))]
 
 

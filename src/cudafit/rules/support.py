@@ -18,6 +18,12 @@ def toolkit_span(architecture: Architecture) -> Span:
     return Span(str(architecture.first_toolkit), str(last) if last else None)
 
 
+def common_toolkits(architectures: Sequence[Architecture]) -> tuple[Version, Version | None]:
+    """The first and last toolkit that serve them all. The last comes before the first if none does."""
+    lasts = [row.last_toolkit for row in architectures if row.last_toolkit]
+    return max(row.first_toolkit for row in architectures), min(lasts, default=None)
+
+
 def driver_span(architecture: Architecture, knowledge: Knowledge) -> Span | None:
     """None for a Jetson, whose driver comes with JetPack."""
     if architecture.tegra:
