@@ -3,6 +3,7 @@
 Usage: python benchmarks/doctor.py ENVIRONMENT
 """
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -26,6 +27,8 @@ def measure(command):
 
 def main():
     environment = Path(sys.argv[1])
+    # An installer compiles the bytecode, as it did for torch. An editable install may have none.
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
     doctor = [Path(sys.executable).with_name("cudafit"), "doctor", "--python", environment]
     commands = {
         "collect_env": [environment / "bin/python", "-m", "torch.utils.collect_env"],

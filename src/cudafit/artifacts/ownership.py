@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,15 @@ from pathlib import Path
 from cudafit.formats.binary import BINARY_NAME
 from cudafit.model.environment import Environment, Package
 
-# The first column of a RECORD, or any string of a conda record, that names compiled code.
-_LISTED = re.compile(r'(?:^|")([^",\n]*\.(?:so[.\d]*|pyd|dll|cubin|fatbin|ptx))(?=[",])', re.MULTILINE)
+# The end of a name of compiled code, in the first column of a RECORD or in a string of a conda record.
+_CODE_SUFFIX = re.compile(r'\.(?:so[.\d]*|pyd|dll|cubin|fatbin|ptx)(?=[",])')
+
+
+def _listed_code(text: str) -> Iterator[str]:
+    """Searches for the suffix first: matching each of torch's 12,000 lines from its start is slow."""
+    for suffix in _CODE_SUFFIX.finditer(text):
+        line = text[text.rfind("\n", 0, suffix.start()) + 1 : suffix.end()]
+        yield line.rpartition('"')[2]
 
 
 class Owners:
@@ -33,9 +41,7 @@ class Owners:
         return {
             os.path.normpath(record.parent.parent / name): package
             for _, record, text, package in sorted(records)
-            for line in text.splitlines()
-            if any(mark in line for mark in (".so", ".pyd", ".dll", "bin", ".ptx"))
-            for name in _LISTED.findall(line)
+            for name in _listed_code(text)
         }
 
     def of(self, path: str) -> Package | None:

@@ -52,9 +52,9 @@ def candidates(roots: Iterable[tuple[str, frozenset[str]]]) -> Iterator[str | Un
 
 def _may_matter(entry: os.DirEntry[str], skipped: frozenset[str]) -> bool:
     stem, _, suffix = entry.name.rpartition(".")
-    if stem and suffix in _NEVER_CODE and not entry.is_dir(follow_symlinks=False):
-        # A folder can be called llama.cpp.
-        return entry.is_symlink() and os.path.isdir(entry.path)
+    # A folder can be called llama.cpp.
+    if stem and suffix in _NEVER_CODE and entry.is_file():
+        return False
     return not entry.name.endswith(_SKIPPED_FOLDERS) and entry.name not in skipped
 
 

@@ -100,7 +100,7 @@ def _read_other(path: str, head: bytes) -> Binary:
 
 
 def _single_image(path: str, kind: Format, code: Code, contents: Contents | None, size: int) -> Binary:
-    return Binary(path, kind, (Unit((Image(code, size, lambda: contents),)),))
+    return Binary(path, kind, (Unit((Image(code, size, contents),)),))
 
 
 def _read_elf(path: str, host: elf.Elf) -> Binary:

@@ -55,8 +55,9 @@ class FileSource:
             yield self._file
 
     def read(self, offset: int, size: int) -> bytes:
-        require_range(self, offset, size)
-        require_size(size)
+        if offset + size > self.size or size > MAX_READ:
+            require_range(self, offset, size)
+            require_size(size)
         if self._file is None or self._file.closed:
             with self.opened():
                 return self.read(offset, size)

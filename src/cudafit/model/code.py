@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from cudafit.model.environment import Environment, Package
 from cudafit.model.versions import Target, Version
@@ -19,8 +21,8 @@ Format = Literal["program", "library", "object", "cubin", "fatbin", "ptx", "arch
 _DEVICE_RUNTIME = re.compile(r"mem(cpy|set)_3d_device")
 # Headers and libraries define these empty kernels to ask which target was compiled. They do no work.
 _NOT_WORK = re.compile(_DEVICE_RUNTIME.pattern + r"|cub.*11EmptyKernelI|nopHardwareDetection")
-# An image below this size seldom has a kernel.
-_SMALL = 4096
+# An image below the first size seldom has a kernel. One above the second is not unpacked just to find out.
+_SMALL, _HUGE = 4096, 16 << 20
 
 
 class Kind(Enum):
@@ -31,8 +33,12 @@ class Kind(Enum):
     UNKNOWN = "unknown code"
 
 
-class Code(NamedTuple):
-    """What an image's header says. Together with a GPU and a driver, it decides the fit."""
+@dataclass(frozen=True, eq=False)
+class Code:
+    """What an image's header says. Together with a GPU and a driver, it decides the fit.
+
+    The reader makes one object for each distinct header, so identity serves as a fast equality.
+    """
 
     kind: Kind
     target: Target | None = None
@@ -53,15 +59,21 @@ class Contents(NamedTuple):
         return tuple(name for name in self.kernels if not _NOT_WORK.search(name))
 
 
-class Image(NamedTuple):
-    """One cubin or PTX text. Unpacking is slow, so `unpack` does it on demand and remembers.
-
-    `unpack` returns None for a kind that cudafit cannot open, and raises DamagedError.
-    """
+class Image(Struct, gc=False):
+    """One cubin or PTX text. An environment has tens of thousands, and few are ever unpacked."""
 
     code: Code
     size: int
-    unpack: Callable[[], Contents | None]
+    contents: Contents | None
+
+    def unpack(self) -> Contents | None:
+        """None for a kind that cudafit cannot open. Raises DamagedError."""
+        return self.contents
+
+    @property
+    def may_have_kernels(self) -> bool:
+        contents = self.unpack() if self.size < _HUGE else None
+        return contents is None or bool(contents.working_kernels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +84,9 @@ class Unit:
     source: str = ""
     device_linked: bool = False
 
-    @cached_property
+    @property
     def codes(self) -> frozenset[Code]:
-        return frozenset(image.code for image in self.images)
+        return frozenset([image.code for image in self.images])
 
     @cached_property
     def contents(self) -> Contents | None:
@@ -90,22 +102,23 @@ class Unit:
 
     @property
     def may_have_kernels(self) -> bool:
-        return self.contents is None or bool(self.kernels)
+        huge = bool(self.images) and min(image.size for image in self.images) >= _HUGE
+        return huge or self.contents is None or bool(self.kernels)
 
     @property
     def is_device_runtime(self) -> bool:
         names = self.contents.kernels if self.contents else ()
         return not self.kernels and any(map(_DEVICE_RUNTIME.search, names))
 
-    @cached_property
-    def cost(self) -> tuple[bool, int]:
-        """Sorts first the units that are cheap to unpack and likely to have a kernel."""
-        size = max((image.size for image in self.images), default=0)
-        return size < _SMALL, size
-
 
 def cheapest_first(units: Iterable[Unit]) -> list[Unit]:
-    return sorted(units, key=lambda unit: unit.cost)
+    """Puts first the units that are quick to unpack and likely to have a kernel."""
+
+    def cost(unit: Unit) -> tuple[bool, int]:
+        size = unit.images[-1].size if unit.images else 0
+        return size < _SMALL, size
+
+    return sorted(units, key=cost)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,8 +153,9 @@ class Binary:
     @cached_property
     def toolkit(self) -> Version | None:
         """The toolkit that compiled the kernels, as one of their cubins states it."""
-        images = self.first_with_kernels.images if self.first_with_kernels else ()
-        cubins = [image for image in images if image.code.kind is Kind.CUBIN]
+        unit = self.first_with_kernels
+        units = [unit, *(self.relocatable if unit.device_linked else ())] if unit else []
+        cubins = [image for each in units for image in each.images if image.code.kind is Kind.CUBIN]
         contents = min(cubins, key=lambda image: image.size).unpack() if cubins else None
         return contents.toolkit if contents else None
 

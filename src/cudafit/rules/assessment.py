@@ -12,7 +12,7 @@ from cudafit.model.code import Artifact, Member
 from cudafit.model.report import PackageVerdict, PathVerdict, Verdict
 from cudafit.model.versions import Version
 from cudafit.rules.device import Device
-from cudafit.rules.fit import minor_version_floor
+from cudafit.rules.fit import Fit, minor_version_floor
 from cudafit.rules.judge import Judgement, judge, only_specific_targets
 
 _BEST_FIRST: tuple[Verdict, ...] = ("runs", "jit", "unknown", "partial", "fails", "no-gpu-code")
@@ -58,6 +58,8 @@ class Assessment:
         """The oldest driver under which every kernel launches."""
         device = self.device
         if device.architecture is None or device.architecture.tegra:
+            return None
+        if any(Fit.NO_CODE in item.judgement.causes for item in self.judged if not item.optional):
             return None
         branches = device.supporting_branches
         index = bisect_left(

@@ -102,8 +102,9 @@ def _units_by_fit(binary: Binary, device: Device) -> dict[Fit, list[Unit]]:
     groups: dict[Fit, list[Unit]] = {}
     for codes, units in binary.by_codes.items():
         fit = unit_fit(codes, device, binary.toolkit)
-        for unit in units:
-            relinked = _relinked(unit, fit, binary, device) if unit.device_linked else None
+        groups.setdefault(fit, []).extend([unit for unit in units if not unit.device_linked])
+        for unit in [unit for unit in units if unit.device_linked]:
+            relinked = _relinked(unit, fit, binary, device)
             final, members = relinked or (fit, [unit])
             groups.setdefault(final, []).extend(members)
     return groups
@@ -111,16 +112,13 @@ def _units_by_fit(binary: Binary, device: Device) -> dict[Fit, list[Unit]]:
 
 def _relinked(linked: Unit, fit: Fit, binary: Binary, device: Device) -> tuple[Fit, list[Unit]] | None:
     """Where the linked code does not fit, the driver links the relocatable units again. All must fit."""
-    codes = {part.codes for part in binary.relocatable}
-    if fit is Fit.NATIVE and (all(unit_fit(each, device) is fit for each in codes) or linked.kernels):
+    if fit is Fit.NATIVE and linked.may_have_kernels:
         return None
     parts = [part for part in binary.relocatable if not part.is_device_runtime]
-    if linked.kernels:
-        kernels = set(linked.kernels)
-        parts = [part for part in parts if not part.kernels or kernels.intersection(part.kernels)]
-    else:
-        taken = {name for unit in binary.units if unit.device_linked for name in unit.kernels}
-        parts = [part for part in parts if not taken.intersection(part.kernels)]
+    # Where there were several links, the kernels' names tell which parts went into another one.
+    others = [unit for unit in binary.units if unit.device_linked and unit is not linked]
+    taken = {name for unit in others for name in unit.kernels}
+    parts = [part for part in parts if not taken.intersection(part.kernels)]
     if not any(part.kernels for part in parts):
         return None
     worst = max(unit_fit(part.codes, device, binary.toolkit) for part in parts)
@@ -128,7 +126,7 @@ def _relinked(linked: Unit, fit: Fit, binary: Binary, device: Device) -> tuple[F
         # The driver loads this empty cubin: the linker found no code for its target in the objects.
         return None if worst is Fit.NATIVE else (Fit.NO_CODE, parts)
     relinked = worst if not worst.launches else Fit.JIT_DISABLED if device.disable_ptx else Fit.JIT
-    return min(fit, relinked), [linked] if linked.kernels else parts
+    return min(fit, relinked), [linked] if linked.may_have_kernels else parts
 
 
 def _with_kernels(
@@ -144,8 +142,7 @@ def _offers_kernels(unit: Unit, fit: Fit, device: Device, toolkit: Version | Non
     """Opens the image that would be loaded: NVIDIA's libraries leave some targets' images empty."""
     if fit is Fit.NATIVE:
         loaded = [image for image in unit.images if unit_fit([image.code], device, toolkit) is Fit.NATIVE]
-        contents = max(loaded, key=lambda image: image.code.target or ()).unpack()
-        return contents is None or bool(contents.working_kernels)
+        return max(loaded, key=lambda image: image.code.target or ()).may_have_kernels
     return unit.may_have_kernels
 
 

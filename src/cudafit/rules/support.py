@@ -52,8 +52,18 @@ def cudnn_span(capability: Capability, knowledge: Knowledge) -> Span | None:
 
 def torch_wheels(devices: Sequence[Device]) -> list[TorchWheel]:
     """The wheels whose code, CUDA and cuDNN fit every device, oldest first."""
-    offered = [wheel for wheel in devices[0].knowledge.torch_wheels if wheel.offered]
-    return [wheel for wheel in offered if all(_wheel_fits(wheel, device) for device in devices)]
+    wheels = [wheel for wheel in devices[0].knowledge.torch_wheels if wheel.offered]
+    for device in devices:
+        builds = {wheel.capabilities for wheel in wheels}
+        fitting = {built for built in builds if unit_fit(_cubins(built), device) is Fit.NATIVE}
+        wheels = [
+            wheel
+            for wheel in wheels
+            if wheel.capabilities in fitting
+            and driver_fit(wheel.cuda, device) is Fit.NATIVE
+            and (wheel.cudnn is None or _cudnn_serves(wheel.cudnn, device))
+        ]
+    return wheels
 
 
 def framework_release(framework: str, device: Device) -> FrameworkRelease | None:
@@ -72,11 +82,8 @@ def framework_release(framework: str, device: Device) -> FrameworkRelease | None
     return fitting[-1] if fitting else None
 
 
-def _wheel_fits(wheel: TorchWheel, device: Device) -> bool:
-    codes = [Code(Kind.CUBIN, Target(capability)) for capability in wheel.capabilities]
-    if driver_fit(wheel.cuda, device) is not Fit.NATIVE or unit_fit(codes, device) is not Fit.NATIVE:
-        return False
-    return wheel.cudnn is None or _cudnn_serves(wheel.cudnn, device)
+def _cubins(capabilities: Sequence[Capability]) -> list[Code]:
+    return [Code(Kind.CUBIN, Target(capability)) for capability in capabilities]
 
 
 def _cudnn_serves(version: Version, device: Device) -> bool:
