@@ -17,10 +17,6 @@ from cudafit.model.errors import DamagedError
 # Called with the number of files read, their total and the next one's name.
 Progress = Callable[[int, int, str], None]
 _ARCHIVE_SUFFIXES = (".whl", ".conda", ".a", ".lib")
-# Other environments, caches and headers that conda keeps under its base environment.
-_OUTSIDE_ENVIRONMENT = frozenset({"envs", "pkgs", "include", "share"})
-# A project under development keeps stale copies of its extensions here.
-_NOT_IMPORTED = frozenset({"build", ".venv", "venv", ".tox"})
 
 
 def scan_file(path: str, environment: Environment | None) -> Artifact:
@@ -43,7 +39,7 @@ def scan_folder(path: str, environment: Environment | None, progress: Progress |
     artifact = Artifact(path, "folder", environment)
     _add_members(
         artifact,
-        candidates([(root, frozenset())]),
+        candidates([(root, None)]),
         root,
         Owners(environment) if environment else None,
         progress,
@@ -63,12 +59,23 @@ def scan_environment(path: str, environment: Environment, progress: Progress | N
     projects = [site for site in environment.sites if site not in installed]
     projects += [package.origin for package in environment.packages.values() if package.editable]
     walks = [
-        *((site, frozenset[str]()) for site in installed),
-        *((project, _NOT_IMPORTED) for project in projects),
-        *([(environment.prefix, _OUTSIDE_ENVIRONMENT)] if whole else []),
+        *((site, None) for site in installed),
+        *((project, _is_not_imported) for project in projects),
+        *([(environment.prefix, _is_outside_environment)] if whole else []),
     ]
     _add_members(artifact, [*candidates(walks), *owners.missing()], environment.prefix, owners, progress)
     return artifact
+
+
+def _is_outside_environment(entry: os.DirEntry[str]) -> bool:
+    """conda keeps other environments and its package cache under the base environment."""
+    return entry.name in ("envs", "pkgs", "include", "share")
+
+
+def _is_not_imported(entry: os.DirEntry[str]) -> bool:
+    """A project under development also holds stale copies of its extensions, and other environments."""
+    markers = (os.path.join(entry.path, name) for name in ("pyvenv.cfg", "conda-meta"))
+    return entry.name == "build" or entry.name.startswith(".") or any(map(os.path.exists, markers))
 
 
 def _add_members(

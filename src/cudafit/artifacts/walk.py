@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cudafit.formats.binary import BINARY_NAME
 from cudafit.model.code import Unreadable
 
+Skip = Callable[[os.DirEntry[str]], bool]
 # Opening every file of an environment would take longer than all the rest.
 _TEXT = "c cc cfg cmake cpp cs css csv cu cuh d h hh hpp htm html in inc inl ini ipynb java jinja js json md"
 _MORE_TEXT = "pem proto pxd pxi py pyi pyx rst sh svg toml ts txt typed xml yaml yml"
@@ -16,13 +17,13 @@ _NEVER_CODE = frozenset(f"{_TEXT} {_MORE_TEXT} {_DATA}".split())
 _SKIPPED_FOLDERS = ("__pycache__", ".git", ".hg", ".svn", ".dist-info", "conda-meta")
 
 
-def candidates(roots: Iterable[tuple[str, frozenset[str]]]) -> Iterator[str | Unreadable]:
-    """Each root comes with the names to skip below it.
+def candidates(roots: Iterable[tuple[str, Skip | None]]) -> Iterator[str | Unreadable]:
+    """Each root may come with a test for what to skip below it.
 
     A file is listed once, by its own name before any link's. Links to folders are followed, but never up.
     """
     seen: set[object] = set()
-    for root, skipped in roots:
+    for root, skip in roots:
         above = os.path.realpath(root) + os.sep
         folders, links = [root], list[str]()
         while folders or links:
@@ -34,9 +35,7 @@ def candidates(roots: Iterable[tuple[str, frozenset[str]]]) -> Iterator[str | Un
                 continue
             try:
                 with os.scandir(path) as scan:
-                    entries = sorted(
-                        (e for e in scan if _may_matter(e, skipped)), key=lambda entry: entry.name
-                    )
+                    entries = sorted((e for e in scan if _may_matter(e, skip)), key=lambda entry: entry.name)
             except OSError as error:
                 yield Unreadable(path, f"cannot be read: {error.strerror}")
                 continue
@@ -50,12 +49,12 @@ def candidates(roots: Iterable[tuple[str, frozenset[str]]]) -> Iterator[str | Un
                     yield entry.path
 
 
-def _may_matter(entry: os.DirEntry[str], skipped: frozenset[str]) -> bool:
+def _may_matter(entry: os.DirEntry[str], skip: Skip | None) -> bool:
     stem, _, suffix = entry.name.rpartition(".")
     # A folder can be called llama.cpp.
     if stem and suffix in _NEVER_CODE and entry.is_file():
         return False
-    return not entry.name.endswith(_SKIPPED_FOLDERS) and entry.name not in skipped
+    return not entry.name.endswith(_SKIPPED_FOLDERS) and not (skip and skip(entry))
 
 
 def _is_new(path: str, seen: set[object]) -> bool:

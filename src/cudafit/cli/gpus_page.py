@@ -91,7 +91,7 @@ def _property_rows(gpu: GpuDescription) -> list[list[str]]:
         "PCI": ", ".join(
             filter(None, [gpu.pci_id and f"id 10de:{gpu.pci_id}", gpu.bus_id and f"bus {gpu.bus_id}"])
         ),
-        "Memory": f"{gpu.memory >> 20} MiB ({gpu.memory} bytes)" if gpu.memory else "",
+        "Memory": f"{gpu.memory / 2**20:.0f} MiB ({gpu.memory} bytes)" if gpu.memory else "",
         "CUDA cores": str(gpu.cores or ""),
     }
     for label, pattern in _SIZES.items():

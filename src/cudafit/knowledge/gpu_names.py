@@ -101,7 +101,7 @@ def _phrases(words: list[str]) -> Iterator[str]:
 
 def _single(typed: str, cards: list[Card]) -> Gpu:
     by_capability: dict[Capability, list[Card]] = {}
-    for card in sorted(cards, key=lambda card: (card.capability, len(card.name))):
+    for card in sorted(cards, key=lambda card: (card.capability, len("".join(_words(card.name))))):
         by_capability.setdefault(card.capability, []).append(card)
     if len(by_capability) > 1:
         candidates = "".join(
@@ -114,9 +114,10 @@ def _single(typed: str, cards: list[Card]) -> Gpu:
             "Give the full name, the capability, or the PCI id that `lspci -nn` shows."
         )
     ((capability, same),) = by_capability.items()
-    names = {"".join(_words(card.name)) for card in same}
     # "A100" covers several models, so it keeps its own name and does not take one of theirs.
-    return Gpu(same[0].name if len(names) == 1 else typed.strip().upper(), capability, "option")
+    wanted, one_name = "".join(_words(typed)), len({"".join(_words(card.name)) for card in same}) == 1
+    named = (card.name for card in same if one_name or "".join(_words(card.name)).endswith(wanted))
+    return Gpu(next(named, typed.strip().upper()), capability, "option")
 
 
 def _unknown(typed: str, capability: Capability | None, knowledge: Knowledge) -> str:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+ROOT = Path("/")
 TOOL_DEADLINE = 10.0
 _MAX_TEXT = 1 << 20
 
@@ -28,7 +29,7 @@ class Answer(NamedTuple):
 class Host:
     """Fixed locations such as /usr/local are looked up below `root`."""
 
-    root: Path = Path("/")
+    root: Path = field(default_factory=lambda: ROOT)
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
     system: str = {"win32": "windows"}.get(sys.platform, sys.platform)
 

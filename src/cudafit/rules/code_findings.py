@@ -15,12 +15,13 @@ from cudafit.model.report import BAD_INPUT, Finding, Remedy, Severity
 from cudafit.rules import remedies
 from cudafit.rules.assessment import COMPANIONS, Assessment, Judged
 from cudafit.rules.device import DISABLE_PTX, FORCE_PTX, Device
-from cudafit.rules.driver_findings import unsupported_gpu
 from cudafit.rules.fit import Fit
 from cudafit.rules.wording import counted, describe_codes, kernel_name, listed
 
 _MOST_FILES, _MOST_UNITS = 5, 5
-_DRIVER_FIRST = (Fit.GPU_DROPPED, Fit.GPU_TOO_NEW, Fit.RUNTIME_TOO_NEW, Fit.PACKING_TOO_NEW)
+_DRIVER_FIRST = (Fit.RUNTIME_TOO_NEW, Fit.PACKING_TOO_NEW)
+# These concern the machine whatever the code, and its own findings report them.
+_ABOUT_THE_GPU = (Fit.NEWER_GPU, Fit.GPU_TOO_NEW, Fit.GPU_DROPPED)
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,12 @@ class _Case:
     def subject(self) -> str:
         if self.items[0].optional:
             return listed(item.member.name.rpartition("/")[2] for item in self.items)
-        return listed(item.nvidia_name or item.owner for item in self._own or self.items)
+        return listed(item.nvidia_name or item.owner for item in self.leading)
 
     @property
-    def _own(self) -> list[Judged]:
-        return [item for item in self.items if not item.nvidia_name]
+    def leading(self) -> list[Judged]:
+        """NVIDIA's libraries are named only where no other code shares the cause."""
+        return [item for item in self.items if not item.nvidia_name] or self.items
 
     @property
     def is_partial(self) -> bool:
@@ -54,7 +56,7 @@ class _Case:
 
     def cure(self) -> list[Remedy]:
         """How to get other code: a wheel, another release or a new build."""
-        first, environment = (self._own or self.items)[0], self.assessment.artifact.environment
+        first, environment = self.leading[0], self.assessment.artifact.environment
         package = first.member.package
         if _is_torch(first) or (first.nvidia_name and any(map(_torch_fails, self.assessment.judged))):
             return remedies.torch_wheel(environment, self.device, self.others)
@@ -114,7 +116,7 @@ def _culprit(item: Judged, fit: Fit) -> str:
     """Members with the same culprit share a finding."""
     if item.optional:
         return item.optional
-    if fit in _DRIVER_FIRST or fit in (Fit.NEWER_GPU, Fit.NEWER_CODE, Fit.TEGRA_UNSURE):
+    if fit in _DRIVER_FIRST or fit in (Fit.NEWER_CODE, Fit.TEGRA_UNSURE):
         return ""
     if item.nvidia_name:
         return "\0cuDNN" if item.nvidia_name == "cuDNN" and fit is Fit.NO_CODE else "\0NVIDIA"
@@ -128,7 +130,7 @@ def _cases(assessment: Assessment) -> list[tuple[Fit, list[Judged]]]:
         assessment.judged, key=lambda item: (bool(item.nvidia_name), not _is_torch(item), item.owner)
     )
     for item in in_order:
-        for fit in item.judgement.causes:
+        for fit in (fit for fit in item.judgement.causes if fit not in _ABOUT_THE_GPU):
             # Lesser trouble is noise while nothing runs, or while the same cause is reported anyway.
             repeated = fit in deciding and fit not in (Fit.NO_CODE, Fit.UNREAD)
             minor = bool(item.optional) or fit is Fit.JIT
@@ -139,7 +141,7 @@ def _cases(assessment: Assessment) -> list[tuple[Fit, list[Judged]]]:
         (fit, culprit), items = group
         # A new driver is no root cause for code that would then lack the architecture.
         cures = any(Fit.NO_CODE not in item.judgement.causes for item in items if not item.nvidia_name)
-        stage = (0 if cures or fit is Fit.GPU_DROPPED else 2) if fit in _DRIVER_FIRST else 1
+        stage = (0 if cures else 2) if fit in _DRIVER_FIRST else 1
         return stage, bool(items[0].nvidia_name), culprit == "\0NVIDIA"
 
     return [(fit, items) for (fit, _), items in sorted(groups.items(), key=order)]
@@ -158,7 +160,7 @@ def _finding(case: _Case) -> Finding:
 
 def _evidence(case: _Case) -> list[str]:
     lines: list[str] = []
-    for item in case.items[:_MOST_FILES]:
+    for item in case.leading[:_MOST_FILES]:
         binary, units = item.member.binary, item.judgement.causes[case.fit]
         built = f" (CUDA {item.judgement.runtime})" if item.judgement.runtime else ""
         if item.judgement.verdict == "partial" and units:
@@ -172,8 +174,8 @@ def _evidence(case: _Case) -> list[str]:
                 lines.append(f"its kernels include {names}")
         else:
             lines.append(f"{item.member.name} was built with CUDA {item.judgement.runtime}")
-    if len(case.items) > _MOST_FILES:
-        lines.append(f"and {counted(len(case.items) - _MOST_FILES, 'more file')}")
+    if more := len(case.items) - len(case.leading[:_MOST_FILES]):
+        lines.append(f"and {counted(more, 'more file')}")
     return list(dict.fromkeys(lines))
 
 
@@ -211,10 +213,15 @@ def _cannot_run(case: _Case) -> str:
 
 def _no_code(case: _Case) -> Finding:
     first, capability = case.items[0], case.device.gpu.capability
+    groups = first.member.binary.by_codes.items() if first.nvidia_name else ()
     built = [
-        code.target.capability for codes in first.member.binary.by_codes for code in codes if code.target
+        code.target.capability
+        for codes, units in groups
+        if _with_kernels(units, 1)
+        for code in codes
+        if code.target
     ]
-    if first.nvidia_name and capability and built and capability < min(built):
+    if capability and built and capability < min(built):
         code = "gpu-too-old-for-cudnn" if first.nvidia_name == "cuDNN" else "gpu-too-old-for-library"
         oldest = f"the oldest GPU with code there is sm_{min(built).number}"
         return Finding(code, "error", f"{_cannot_run(case)}: {oldest}.", _evidence(case), case.cure())
@@ -224,7 +231,7 @@ def _no_code(case: _Case) -> Finding:
 
 def _driver_too_old(case: _Case) -> Finding:
     driver = case.device.driver
-    runtime = max(filter(None, (item.judgement.runtime for item in case.items)), default=None)
+    runtime = max(filter(None, (item.judgement.runtime for item in case.leading)), default=None)
     if case.fit is Fit.RUNTIME_TOO_NEW:
         reason = f"{driver} supports CUDA {driver.cuda}, but the code was built with CUDA {runtime}"
     else:
@@ -313,12 +320,6 @@ def _unread_kinds(item: Judged) -> str:
     return f"holds {listed(sorted(kind.value for kind in kinds))}, whose fit cudafit cannot judge"
 
 
-def _gpu_unsupported(case: _Case) -> Finding:
-    finding = unsupported_gpu(case.device)
-    assert finding is not None
-    return finding
-
-
 def _specialised(assessment: Assessment) -> list[Finding]:
     items = [item for item in assessment.judged if item.judgement.specialised and not item.optional]
     if not items or assessment.verdict == "fails":
@@ -338,14 +339,11 @@ _WORDS: dict[Fit, Callable[[_Case], Finding]] = {
     Fit.TEGRA_UNSURE: _tegra_unsure,
     Fit.GROUP_UNSURE: _group_unsure,
     Fit.NEWER_CODE: _newer_code,
-    Fit.NEWER_GPU: _gpu_unsupported,
     Fit.UNREAD: _unread,
     Fit.JIT_DISABLED: _jit_variable,
     Fit.PTX_TOO_NEW: _ptx_too_new,
     Fit.PACKING_TOO_NEW: _driver_too_old,
     Fit.RUNTIME_TOO_NEW: _driver_too_old,
-    Fit.GPU_TOO_NEW: _gpu_unsupported,
-    Fit.GPU_DROPPED: _gpu_unsupported,
     Fit.JIT_FORCED: _jit_variable,
     Fit.NO_CODE: _no_code,
 }

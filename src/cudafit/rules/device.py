@@ -56,8 +56,8 @@ class Device:
     def __str__(self) -> str:
         capability = self.gpu.capability
         name = short_name(self.gpu.name)
-        if capability and name != f"sm_{capability.number}":
-            name += f" (sm_{capability.number})"
+        if capability:
+            name += " GPU" if name == f"sm_{capability.number}" else f" (sm_{capability.number})"
         return f"{name} of {self.machine}" if self.machine else name
 
 

@@ -14,10 +14,10 @@ from cudafit.model.versions import Version
 from cudafit.rules.device import Device
 from cudafit.rules.fit import Fit, driver_fit, unit_fit
 
-# How kernels of a statically linked cuDNN or cuBLAS are named.
+# How kernels of a statically linked cuDNN, cuBLAS or cuSPARSE are named.
 _NVIDIA_KERNEL = re.compile(
     r"^(fermi|kepler|maxwell|pascal|volta|turing|ampere|hopper|nvjet)_|cudnn|cublas|xmma|_sm\d+_(ldg|tex)"
-    r"|cutlass_\d+_|cask"
+    r"|cutlass_\d+_|cask|cusparse|7EllGemm"
 )
 
 

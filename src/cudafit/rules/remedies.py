@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from cudafit.knowledge.rows import TorchWheel
 from cudafit.model.environment import Environment, Package
@@ -27,11 +26,10 @@ def torch_wheel(environment: Environment | None, device: Device, others: Sequenc
         return []
     if device.architecture.tegra:
         return [Remedy("Install the PyTorch wheel that NVIDIA builds for this Jetson's JetPack release.")]
-    # A wheel has machine code, so the JIT variables must not rule all of them out.
-    devices = [replace(each, force_ptx=False) for each in (device, *others) if each.architecture]
+    devices = [support.repaired(each) for each in (device, *others) if each.architecture]
     wheels = support.torch_wheels(devices) or support.torch_wheels(devices := devices[:1])
     if not wheels:
-        return [Remedy(f"No known PyTorch wheel fits the {device} with {device.driver}.")]
+        return [Remedy(f"No known PyTorch wheel fits the {device} with {devices[0].driver}.")]
     python = environment.version if environment else None
     usable = [
         wheel for wheel in wheels if python is None or wheel.min_python <= python.release <= wheel.max_python
@@ -41,7 +39,7 @@ def torch_wheel(environment: Environment | None, device: Device, others: Sequenc
     pool = same or usable or wheels
     newest = [wheel for wheel in pool if wheel.version == pool[-1].version]
     native = [wheel for wheel in newest if all(wheel.cuda <= each.driver.cuda for each in devices)]
-    wheel = native[-1] if native else newest[0]
+    wheel = next((wheel for wheel in native if wheel.default), native[-1] if native else newest[0])
     text = f"Install PyTorch {wheel.version} for CUDA {wheel.cuda}, which fits the GPU and the driver"
     if not usable:
         text += f", in a new environment with Python {wheel.min_python} to {wheel.max_python}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cudafit.knowledge.rows import Architecture, CudnnSeries, FrameworkRelease, TorchWheel
 from cudafit.knowledge.tables import Knowledge
@@ -48,6 +49,13 @@ def cudnn_span(capability: Capability, knowledge: Knowledge) -> Span | None:
         return None
     last = max(row.last for row in series)
     return Span(str(series[0].first), None if last == max(row.last for row in knowledge.cudnn) else str(last))
+
+
+def repaired(device: Device) -> Device:
+    """The device without the faults that have findings of their own, for which no wheel is the cure."""
+    fit, branches = driver_fit(None, device), device.supporting_branches
+    device = replace(device, force_ptx=False)
+    return device.under(branches[-1]) if fit.is_blocked and branches else device
 
 
 def torch_wheels(devices: Sequence[Device]) -> list[TorchWheel]:

@@ -100,13 +100,12 @@ def _other_toolkit(snapshot: Snapshot, device: Device) -> list[Remedy]:
     if suitable:
         best = max(suitable, key=lambda toolkit: toolkit.version or Version("0"))
         return [Remedy(f"Use {_named(best)}, which is installed:", _select(best, snapshot))]
-    span = support.toolkit_span(architecture)
-    newest = min(
-        filter(None, (architecture.last_toolkit, None if device.driver.open_ended else device.driver.cuda)),
-        default=None,
-    )
-    upto = f"to {newest}" if newest and newest >= architecture.first_toolkit else "or later"
-    return [Remedy(f"Install a CUDA toolkit from {span.first} {upto}. It can stand beside the present one.")]
+    number, working = str(architecture.capability.number), support.repaired(device)
+    releases = [row.version for row in device.knowledge.toolkits if number in row.targets]
+    served = [version for version in releases if driver_fit(version, working) is Fit.NATIVE] or releases
+    if not served:
+        return []
+    return [Remedy(f"Install a toolkit from CUDA {served[0]} to {served[-1]}. It can stand beside this one.")]
 
 
 def _select(toolkit: Toolkit, snapshot: Snapshot) -> str:

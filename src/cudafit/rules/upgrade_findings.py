@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from cudafit.model.environment import Environment
 from cudafit.model.report import Finding, Remedy
 from cudafit.rules import support
@@ -23,7 +21,7 @@ def next_break(device: Device, environment: Environment | None) -> Finding | Non
     if cudnn and cudnn.last:
         limits.append(f"cuDNN {cudnn.last}")
     if environment and environment.torch and not architecture.tegra:
-        newest_driver = replace(device.under(device.supporting_branches[-1]), force_ptx=False)
+        newest_driver = support.repaired(device.under(device.supporting_branches[-1]))
         if wheels := support.torch_wheels([newest_driver]):
             pin = f"{wheels[-1].version}+{wheels[-1].variant}"
             limits.append(f"PyTorch {pin}")
