@@ -1,4 +1,4 @@
-"""The facts about one machine. A Snapshot is also the stored format; see docs/snapshots.md."""
+"""The facts about one machine. A Snapshot is also the stored format; see docs/machines.md."""
 
 from __future__ import annotations
 
