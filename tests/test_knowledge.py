@@ -153,7 +153,7 @@ def test_an_overlay_corrects_a_row(tmp_path):
     separator=st.sampled_from([",", ";", "\t", " , "]),
     ending=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
     header=st.sampled_from(
-        ["name,capability,pci_id", "Name,CAPABILITY,PCI ID", '"name","capability","pci-id",']
+        ["name,capability,pci_id", "Name,CAPABILITY,PCI ID", '"name","capability","pci-id",remarks']
     ),
 )
 def test_an_overlay_as_spreadsheets_save_it(bom, title, separator, ending, header, tmp_path):

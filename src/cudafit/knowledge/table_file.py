@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeVar, get_origin
 
@@ -17,7 +18,6 @@ from cudafit.model.versions import decode_version
 
 R = TypeVar("R", bound=Row)
 MAX_BYTES = 16 << 20
-_NOTES = {"source", "confidence"}
 
 
 def read_table(path: Path, kind: type[R]) -> list[R]:
@@ -25,7 +25,7 @@ def read_table(path: Path, kind: type[R]) -> list[R]:
     lists = {field.name for field in fields if get_origin(field.type) is tuple}
     required = {field.name for field in fields if field.required}
     rows = []
-    for line, cells in _records(path, required, {field.name for field in fields} | _NOTES):
+    for line, cells in _records(path, required, {field.name for field in fields}):
         values = {name: cell.split() if name in lists else cell for name, cell in cells.items()}
         try:
             rows.append(msgspec.convert(values, kind, strict=False, dec_hook=decode_version))
@@ -37,8 +37,10 @@ def read_table(path: Path, kind: type[R]) -> list[R]:
 def _records(path: Path, required: set[str], known: set[str]) -> Iterator[tuple[int, dict[str, str]]]:
     lines = io.StringIO(_text(path), newline=None).readlines()
     start, separator, columns = _header(path, lines, required)
-    if misspelt := [name for name in columns if name and name not in known]:
-        raise InputError(f"{path}: no column is called {misspelt[0]!r}; they are {', '.join(sorted(known))}")
+    # Columns of the user's own are fine, but a misspelt one would be ignored without a word.
+    for name in columns:
+        if name not in known and (meant := get_close_matches(name, known - set(columns), 1)):
+            raise InputError(f"{path}: no column is called {name!r}; did you mean {meant[0]!r}?")
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for raw in reader:
