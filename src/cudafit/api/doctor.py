@@ -10,7 +10,6 @@ from cudafit.api.check import judge_artifact
 from cudafit.api.target import Machine, PathName, TargetOptions
 from cudafit.artifacts.scan import Progress, scan_environment
 from cudafit.knowledge.tables import Knowledge
-from cudafit.machine.python_env import active_environment, named_environment
 from cudafit.model.code import Artifact
 from cudafit.model.environment import Environment
 from cudafit.model.report import DoctorReport, EnvironmentSummary, Finding, ranked
@@ -36,8 +35,7 @@ def doctor(
     Raises InputError for a bad option.
     """
     options = TargetOptions(gpu, driver, cuda, cudnn, snapshot)
-    host = options.host
-    environment = active_environment(host) if python is None else named_environment(os.fspath(python), host)
+    environment = options.environment(python)
     # Waking the driver takes as long as reading the environment, so they run side by side.
     with ThreadPoolExecutor() as pool:
         probing = pool.submit(options.machines, environment, tools=True)

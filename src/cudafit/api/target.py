@@ -65,7 +65,7 @@ class TargetOptions:
     def machines(self, environment: Environment | None = None, tools: bool = False) -> list[Machine]:
         """`tools` asks for this machine's toolkits, cuDNN and compilers too."""
         gpus = [look_up(name, self.knowledge) for name in several(self.gpu)]
-        driver, cuda, cudnn = self._driver(), self._cuda(), _version("--cudnn", self.cudnn, "9.10")
+        driver, cuda, cudnn = self._driver(), self.cuda_version(), self.cudnn_version()
         machines = []
         for name, snapshot in self._snapshots(environment, not gpus, tools).items():
             if gpus:
@@ -85,6 +85,16 @@ class TargetOptions:
             machines.append(Machine(name, snapshot, devices_of(snapshot, self.knowledge, name)))
         return machines
 
+    def environment(self, python: PathName | None) -> Environment | None:
+        """The named Python environment, or else the active one."""
+        from cudafit.machine.python_env import active_environment, named_environment
+
+        return (
+            active_environment(self.host)
+            if python is None
+            else named_environment(os.fspath(python), self.host)
+        )
+
     def _snapshots(self, environment: Environment | None, gpus: bool, tools: bool) -> dict[str, Snapshot]:
         if paths := several(self.snapshot):
             from cudafit.machine.snapshot_file import load_all
@@ -103,7 +113,10 @@ class TargetOptions:
             )
         return driver
 
-    def _cuda(self) -> Version | None:
+    def cudnn_version(self) -> Version | None:
+        return _version("--cudnn", self.cudnn, "9.10")
+
+    def cuda_version(self) -> Version | None:
         cuda = _version(
             "--cuda", re.sub(r"^cu(\d\d)(\d)$", r"\1.\2", str(self.cuda)) if self.cuda else self.cuda, "12.4"
         )

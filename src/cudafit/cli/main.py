@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from cudafit.cli import check, doctor, flags, gpus, inspect, snapshot
+from cudafit.cli import check, doctor, fix, flags, gpus, inspect, snapshot
 from cudafit.model.errors import InputError
 
 _INTERRUPTED = 130
@@ -28,7 +28,7 @@ def cli() -> None:
     """
 
 
-for _module in (doctor, gpus, flags, inspect, check, snapshot):
+for _module in (doctor, gpus, flags, inspect, check, fix, snapshot):
     cli.add_command(_module.command)
 
 

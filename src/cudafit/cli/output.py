@@ -42,10 +42,16 @@ def finish(report: Report, page: Callable[[], Page], as_json: bool, as_markdown:
 
 
 @contextmanager
-def scan_progress() -> Iterator[Progress | None]:
-    """A bar on standard error, once a scan has taken long enough to be noticed."""
+def scan_progress(label: str = "Reading", also_in_logs: bool = False) -> Iterator[Progress | None]:
+    """A bar on standard error, once the work has taken long enough to be noticed. Logs get plain lines."""
     if not sys.stderr.isatty():
-        yield None
+        from cudafit.cli.page import printable
+
+        yield (
+            (lambda done, total, name: click.echo(f"{label} {done}/{total}: {printable(name)}", err=True))
+            if also_in_logs
+            else None
+        )
         return
     started = time.monotonic()
     with ExitStack() as stack:
@@ -56,7 +62,7 @@ def scan_progress() -> Iterator[Progress | None]:
             if update is None and time.monotonic() - started > _QUIET_SECONDS:
                 from cudafit.cli.terminal import progress_bar
 
-                update = stack.enter_context(progress_bar())
+                update = stack.enter_context(progress_bar(label))
             if update:
                 update(done, total, name)
 

@@ -25,12 +25,14 @@ class Table:
 
 @dataclass
 class Page:
-    """Findings stand between the `before` and `after` tables."""
+    """It reads: headline, `before`, diff, findings, `after`, closing."""
 
     findings: list[Finding]
     before: list[Table] = field(default_factory=list)
     after: list[Table] = field(default_factory=list)
     headline: str = ""
+    diff: str = ""
+    closing: str = ""
 
 
 def printable(text: str) -> str:

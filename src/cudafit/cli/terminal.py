@@ -28,6 +28,8 @@ _COLOURS = {
 # In a pipe, lines stay whole, for grep.
 _PIPE_WIDTH = 10_000
 _READABLE_WIDTH = 120
+# A character that printable() never lets through.
+_TAB = "\u200e"
 
 
 def _console(stderr: bool) -> Console:
@@ -42,13 +44,27 @@ def show(page: Page, stderr: bool = False) -> None:
         console.width = _PIPE_WIDTH
     blocks = [_wrapped(console, page.headline, style="bold")] if page.headline else []
     blocks += [_table(console, table) for table in page.before]
+    blocks += [_diff(page.diff)] if page.diff else []
     shown: set[Remedy] = set()
     for finding in page.findings:
         blocks.append(_finding(console, finding, in_full=not _repeats(finding, shown)))
         shown.update(finding.remedies)
     blocks += [_table(console, table) for table in page.after]
+    blocks += [_wrapped(console, page.closing, style="bold")] if page.closing else []
     if blocks:
-        console.print(Text("\n\n").join(blocks), soft_wrap=True)
+        # rich would turn a recipe's tab into spaces.
+        with console.capture() as rendered:
+            console.print(Text("\n\n").join(blocks), soft_wrap=True)
+        console.file.write(rendered.get().replace(_TAB, "\t"))
+        console.file.flush()
+
+
+def _diff(diff: str) -> Text:
+    styles = {"+": "green", "-": "red", "@": "cyan"}
+    lines = (line.removesuffix("\r") for line in diff.removesuffix("\n").split("\n"))
+    return Text("\n").join(
+        Text(_TAB.join(map(printable, line.split("\t"))), styles.get(line[:1], "")) for line in lines
+    )
 
 
 def _repeats(finding: Finding, shown: set[Remedy]) -> bool:
@@ -107,11 +123,11 @@ def _table(console: Console, table: Table) -> Text:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
+def progress_bar(label: str) -> Iterator[Callable[[int, int, str], None]]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
     columns = (
-        TextColumn("Reading"),
+        TextColumn(label),
         BarColumn(),
         MofNCompleteColumn(),
         TextColumn("{task.description}", markup=False),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -123,3 +123,26 @@ class Library(Row, frozen=True):
     nvidia_name: str = ""
     only_for: str = ""
     per_gpu: bool = False
+
+
+class RemovedName(Row, frozen=True):
+    file = "removed_api.csv"
+    key = ("name",)
+
+    name: str
+    library: Literal["cuda", "cudnn"]
+    removed_in: int
+    restored: bool = False
+    field: bool = False
+    instead: str = ""
+
+
+class Dependency(Row, frozen=True):
+    file = "dependencies.csv"
+    key = ("name",)
+
+    name: str
+    header: str
+    library: str
+    apt: str = ""
+    dnf: str = ""

@@ -11,9 +11,11 @@ from cudafit.knowledge.rows import (
     Architecture,
     Card,
     CudnnSeries,
+    Dependency,
     DriverBranch,
     FrameworkRelease,
     Library,
+    RemovedName,
     Row,
     ToolkitRelease,
     TorchWheel,
@@ -84,6 +86,14 @@ class Knowledge:
     @cached_property
     def frameworks(self) -> list[FrameworkRelease]:
         return self._load(FrameworkRelease)
+
+    @cached_property
+    def removed_names(self) -> list[RemovedName]:
+        return self._load(RemovedName)
+
+    @cached_property
+    def dependencies(self) -> dict[str, Dependency]:
+        return {row.name: row for row in self._load(Dependency)}
 
     @cached_property
     def _libraries(self) -> list[Library]:

@@ -29,7 +29,7 @@ def find_cudnns(host: Host, environment: Environment | None, toolkits: Sequence[
             name = _FILE_NAME.fullmatch(real.name) or _FILE_NAME.fullmatch(library.name)
             if name and os.path.isfile(real):
                 named = Version(_EARLY_NAMES.get(name[1], name[1]))
-                version = _version(named, folder, environment if source == "environment" else None)
+                version = cudnn_version(named, folder, environment if source == "environment" else None)
                 # A library that was unpacked without links stands in its folder under several names.
                 found.setdefault((real.parent, version), Cudnn(version, str(real), source))
     return list(found.values())
@@ -60,7 +60,7 @@ def _folders(
             yield from below("system", installed)
 
 
-def _version(named: Version, folder: Path, environment: Environment | None) -> Version:
+def cudnn_version(named: Version, folder: Path, environment: Environment | None) -> Version:
     """A name such as libcudnn.so.9 gives only the major. The header beside it, or its wheel, has the rest."""
     if len(named.parts) == 3:
         return named

@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 ROOT = Path("/")
 TOOL_DEADLINE = 10.0
-_MAX_TEXT = 1 << 20
 
 
 class Answer(NamedTuple):
@@ -73,13 +72,13 @@ def is_program(path: Path) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = 1 << 20) -> str:
     """The start of a file, or nothing if it cannot be read."""
     try:
         if not path.is_file():
             return ""
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read(_MAX_TEXT)
+            return file.read(limit)
     except OSError:
         return ""
 

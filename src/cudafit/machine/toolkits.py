@@ -45,6 +45,16 @@ def find_toolkits(host: Host, environment: Environment | None) -> list[Toolkit]:
     return [replace(toolkit, active=toolkit is active) for toolkit in toolkits.values()]
 
 
+def toolkit_at(home: Path, host: Host) -> Toolkit | None:
+    """Keeps the folder's name as given, unless its nvcc is a wrapper around one elsewhere."""
+    nvcc = home / "bin" / host.program("nvcc")
+    if not is_program(nvcc):
+        return None
+    toolkit = _ask_nvcc(nvcc, host)
+    name = str(home) if toolkit.home == os.path.realpath(home) else toolkit.home
+    return replace(toolkit, home=name, found_by=["--cuda-home"], active=True)
+
+
 def _candidates(host: Host, environment: Environment | None) -> Iterator[tuple[str, Path, Path]]:
     """How each was found, its folder, and where its nvcc would be."""
 

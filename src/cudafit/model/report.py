@@ -138,6 +138,27 @@ class FlagsReport(Report, kw_only=True):
     flags: str
 
 
+class FileChange(Struct, frozen=True):
+    """`diff` is empty for cudafit's own headers and links."""
+
+    path: str
+    action: Literal["create", "edit", "remove"]
+    diff: str = ""
+
+
+class FixReport(Report, kw_only=True):
+    """`command` builds the tree without cudafit. `verdicts` are those of what `--build` made."""
+
+    project: str = ""
+    toolkit: str | None = None
+    cudnn: str | None = None
+    changes: list[FileChange] = []
+    written: bool = False
+    command: str = ""
+    log: str | None = None
+    verdicts: list[PathVerdict] = []
+
+
 class EnvironmentSummary(Struct, frozen=True):
     """`packages` maps each package with device code to its version."""
 

@@ -50,14 +50,14 @@ def toolkit_findings(snapshot: Snapshot, devices: Sequence[Device], knowledge: K
             Finding("toolkit-not-found", "error", f"{toolkit.nvcc} {toolkit.failure}.", remedies=[remedy])
         ]
     findings = [target_finding(snapshot, toolkit, device) for device in devices]
-    findings += [_driver_finding(toolkit, device) for device in devices]
+    findings += [driver_finding(toolkit, device) for device in devices]
     if targets_of(toolkit, knowledge) is None:
         message = f"CUDA {toolkit.version} is newer than the tables of {DATE}."
         findings.append(
             Finding("newer-than-tables", "warning", message, [], [remedies.OVERLAY], undecided=True)
         )
     findings += [
-        _host_compiler(snapshot, toolkit, knowledge),
+        compiler_finding(snapshot, toolkit, knowledge),
         *_bad_homes(snapshot),
         _rivals(snapshot, toolkit),
     ]
@@ -114,7 +114,7 @@ def _select(toolkit: Toolkit, snapshot: Snapshot) -> str:
     return f'export CUDA_HOME={quoted(toolkit.home)}; export PATH="$CUDA_HOME/bin:$PATH"'
 
 
-def _driver_finding(toolkit: Toolkit, device: Device) -> Finding | None:
+def driver_finding(toolkit: Toolkit, device: Device) -> Finding | None:
     driver = device.driver
     if driver.assumed:
         return None
@@ -140,7 +140,7 @@ def _driver_finding(toolkit: Toolkit, device: Device) -> Finding | None:
     return None
 
 
-def _host_compiler(snapshot: Snapshot, toolkit: Toolkit, knowledge: Knowledge) -> Finding | None:
+def compiler_finding(snapshot: Snapshot, toolkit: Toolkit, knowledge: Knowledge) -> Finding | None:
     compiler = toolkit.compiler
     if compiler is None:
         if not toolkit.nvcc or snapshot.system == "windows":
@@ -149,17 +149,11 @@ def _host_compiler(snapshot: Snapshot, toolkit: Toolkit, knowledge: Knowledge) -
         return Finding(
             "host-compiler-unsupported", "warning", message, remedies=[Remedy("Install gcc and g++.")]
         )
-    limit = _exceeded_limit(compiler, toolkit, knowledge)
+    limit = exceeded_limit(compiler, toolkit, knowledge)
     if not limit:
         return None
     message = f"{_named(toolkit)} accepts {limit}, but would use {compiler.family} {compiler.version}."
-    fitting = [
-        other
-        for other in snapshot.compilers
-        if other.family == compiler.family and not _exceeded_limit(other, toolkit, knowledge)
-    ]
-    if fitting:
-        best = max(fitting, key=lambda other: other.version)
+    if best := fitting_compiler(snapshot, toolkit, knowledge):
         remedy = Remedy(
             f"Pass {best.family} {best.version}, which is installed, to nvcc:", f"-ccbin {quoted(best.path)}"
         )
@@ -170,7 +164,16 @@ def _host_compiler(snapshot: Snapshot, toolkit: Toolkit, knowledge: Knowledge) -
     )
 
 
-def _exceeded_limit(compiler: Compiler, toolkit: Toolkit, knowledge: Knowledge) -> str:
+def fitting_compiler(snapshot: Snapshot, toolkit: Toolkit, knowledge: Knowledge) -> Compiler | None:
+    """The newest installed one of the default's family that the toolkit accepts."""
+    same = (
+        each for each in snapshot.compilers if toolkit.compiler and each.family == toolkit.compiler.family
+    )
+    fitting = (each for each in same if not exceeded_limit(each, toolkit, knowledge))
+    return max(fitting, key=lambda each: each.version, default=None)
+
+
+def exceeded_limit(compiler: Compiler, toolkit: Toolkit, knowledge: Knowledge) -> str:
     """The limit that the compiler breaks, in words. The toolkit's own header outranks the tables."""
     release = (
         knowledge.toolkit(toolkit.version) if toolkit.version and len(toolkit.version.parts) > 1 else None

@@ -1,0 +1,132 @@
+"""Builds a repaired tree, and proves the result by reading what the build made."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cudafit.api.check import judge_artifact
+from cudafit.api.target import TargetOptions
+from cudafit.artifacts.scan import Progress, scan_file
+from cudafit.artifacts.walk import candidates
+from cudafit.builds import runner
+from cudafit.builds.plan import Plan
+from cudafit.builds.planner import System
+from cudafit.edits import journal
+from cudafit.formats.binary import read_binary
+from cudafit.model.changes import OWN_FOLDER
+from cudafit.model.errors import DamagedError, InputError
+from cudafit.model.report import Finding, FixReport, Remedy
+from cudafit.rules.build_failure import build_failure
+from cudafit.rules.device import Device
+from cudafit.rules.judge import judge
+
+# A use in a source file proves nothing until the compiler meets it: the file may not be part of the build.
+_SETTLED_BY_A_BUILD = ("cuda-api-removed", "cudnn-api-removed")
+
+
+def build_and_check(
+    plan: Plan, system: System, target: TargetOptions, report: FixReport, progress: Progress | None
+) -> None:
+    if any(
+        finding.severity == "error" and finding.code not in _SETTLED_BY_A_BUILD for finding in plan.findings
+    ):
+        plan.findings.append(
+            Finding("not-built", "note", "Nothing was built, because of the errors that remain.")
+        )
+        return
+    if obstacle := _why_not(plan, system):
+        cures = [
+            Remedy("Build it with this, then run `cudafit check` on the result:", report.command)
+        ] * bool(report.command)
+        plan.findings.append(
+            Finding("not-built", "warning", f"Nothing was built: {obstacle}.", remedies=cures, undecided=True)
+        )
+        return
+    root, devices = plan.tree.root, [device for machine in target.machines() for device in machine.devices]
+    log = journal.prepare_own(root, journal.BUILD_LOG)
+    report.log = str(log)
+    try:
+        log.unlink(missing_ok=True)
+        with open(log, "xb") as file:
+            # The file system's clock, not this process's, dates the products.
+            started = log.stat().st_mtime_ns
+            since = _last_edit(plan)
+            if system == "make":
+                for stale in _stale_objects(plan, devices, since):
+                    stale.unlink()
+            outcome = runner.build(plan.tree, system, file, target.host.environ, progress)
+    except OSError as error:
+        raise InputError(f"{error.filename or log} cannot be written: {error.strerror}.") from error
+    if outcome.failed:
+        failure = build_failure(outcome.output, str(log), plan.knowledge, plan.install_command)
+        plan.findings.insert(0, failure)
+        return
+    plan.findings[:] = [
+        replace(f, severity="warning" if f.severity == "error" else f.severity, undecided=False)
+        for f in plan.findings
+    ]
+    folder = root / runner.cmake_folder(root) if system == "cmake" else root
+    products = _products(folder, min(started, since) if system == "make" else 0)
+    for path in products:
+        assessments, findings = judge_artifact(scan_file(os.path.relpath(path), None), devices)
+        report.verdicts += [assessment.summary() for assessment in assessments]
+        plan.findings += findings
+    if not products:
+        message = "The build succeeded, but made no program or library with GPU kernels."
+        plan.findings.append(
+            Finding("no-gpu-code", "warning", message, [f"The log is {log}"], undecided=True)
+        )
+
+
+def _why_not(plan: Plan, system: System) -> str:
+    if plan.tools.home is None:
+        return f"CUDA {plan.tools.cuda} is assumed, and not installed"
+    reasons = {
+        "setuptools": "cudafit never executes a setup.py",
+        "msbuild": "cudafit does not run Visual Studio",
+        "": "the folder itself has no Makefile or CMakeLists.txt",
+    }
+    return reasons.get(system, "")
+
+
+def _last_edit(plan: Plan) -> int:
+    paths = [
+        plan.tree.root / journal.JOURNAL,
+        *(plan.tree.root / document.path for document in plan.tree.named(r"(gnu)?makefile.*|.*\.mk")),
+    ]
+    return max((path.stat().st_mtime_ns for path in paths if path.exists()), default=0)
+
+
+def _stale_objects(plan: Plan, devices: Sequence[Device], since: int) -> Iterator[Path]:
+    """Those from before the last change of settings, and those that a command line built for another GPU."""
+    for path in list(runner.objects(plan.tree)):
+        with suppress(DamagedError):
+            binary = read_binary(str(path))
+            misfit = any(judge(binary, device).verdict not in ("runs", "no-gpu-code") for device in devices)
+            if binary.format == "object" and (misfit or path.stat().st_mtime_ns <= since):
+                yield path
+
+
+def _products(folder: Path, since: int) -> list[str]:
+    """The programs and libraries with kernels, or the objects where the build links none."""
+
+    def skip(entry: os.DirEntry[str]) -> bool:
+        return (
+            entry.name in (OWN_FOLDER, "pyvenv.cfg")
+            or entry.is_symlink()
+            or os.path.exists(f"{entry.path}/pyvenv.cfg")
+        )
+
+    found: dict[bool, list[str]] = {True: [], False: []}
+    for path in candidates([(str(folder), skip)]):
+        with suppress(DamagedError, OSError):
+            if isinstance(path, str) and os.stat(path).st_mtime_ns >= since and "CompilerId" not in path:
+                binary = read_binary(path)
+                if binary.format in ("program", "library", "object") and binary.first_with_kernels:
+                    found[binary.format != "object"].append(path)
+    return sorted(found[True] or found[False])

@@ -1,0 +1,116 @@
+"""Makes a source tree build for the user's GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from cudafit.api.build import build_and_check
+from cudafit.api.build_tools import BuildOptions, equip
+from cudafit.artifacts.scan import Progress
+from cudafit.builds import runner
+from cudafit.builds.plan import Plan
+from cudafit.builds.planner import main_system, make_plan, recognise
+from cudafit.builds.tree import Tree
+from cudafit.edits import journal
+from cudafit.edits.diff import unified
+from cudafit.model.changes import Change, is_own
+from cudafit.model.report import FileChange, Finding, FixReport, Remedy, ranked
+from cudafit.rules.wording import listed
+
+
+def fix(
+    folder: Path,
+    options: BuildOptions,
+    write: bool = False,
+    build: bool = False,
+    progress: Progress | None = None,
+) -> FixReport:
+    tree = Tree(folder)
+    project = recognise(tree)
+    equipment, findings = equip(project, options)
+    report = FixReport(project=project.name, findings=ranked(findings))
+    if equipment is None:
+        return report
+    tools, wanted = equipment
+    plan = Plan(tree, tools, wanted, options.target.knowledge, findings=findings)
+    make_plan(plan, project)
+    changes, system = tree.changes(), main_system(project, tools.windows)
+    report.toolkit = f"{tools.cuda} in {tools.home}" if tools.home else f"{tools.cuda} (assumed)"
+    report.cudnn = str(tools.cudnn) if tools.cudnn else None
+    report.changes = [_described(change, tree) for change in changes]
+    report.command = runner.build_command(system, folder)
+    if write or build:
+        journal.apply(folder, changes, "fix")
+        report.written = bool(changes)
+        plan.repairs[:] = [
+            replace(each, severity="note", message=f"Repaired: {each.message}") for each in plan.repairs
+        ]
+    if build:
+        build_and_check(plan, system, options.target, report, progress)
+    elif changes:
+        plan.findings += _stale_output(tree, system)
+    report.findings = ranked(
+        [*plan.findings, *plan.repairs] if write or build else [*plan.repairs, *plan.findings]
+    )
+    return report
+
+
+def undo(folder: Path) -> FixReport:
+    Tree(folder)
+    undone, edited = journal.undo(folder)
+    changes = {
+        change.path: FileChange(change.path, _action(Change(change.path, change.after, change.before)))
+        for change in undone
+    }
+    report = FixReport(changes=list(changes.values()), written=bool(undone))
+    if edited:
+        partly = "Later changes were undone, but " if undone else ""
+        message = f"{partly}{listed(edited)} changed after cudafit wrote there, and undoing would lose that."
+        cure = Remedy("Save your edits elsewhere, take them out of those files, and undo again.")
+        report.findings = [Finding("undo-refused", "error", message, edited, [cure])]
+    return report
+
+
+def _action(change: Change) -> Literal["create", "edit", "remove"]:
+    return "create" if change.before is None else "remove" if change.after is None else "edit"
+
+
+def _described(change: Change, tree: Tree) -> FileChange:
+    """A file that is made from an example is compared with that example."""
+    if change.after is None or (is_own(change.path) and "/settings." not in change.path):
+        return FileChange(change.path, _action(change))
+    template = tree.template_of(change.path)
+    before = template.original if template else change.before.data if change.before else b""
+    old_name = f"a/{template.path}" if template else f"a/{change.path}" if change.before else "/dev/null"
+    return FileChange(
+        change.path, _action(change), unified(before, change.after.data, old_name, f"b/{change.path}")
+    )
+
+
+def _stale_output(tree: Tree, system: str) -> Sequence[Finding]:
+    caches = [path.parent.name for path in tree.root.glob("*/CMakeCache.txt")] if system == "cmake" else []
+    if caches:
+        message = f"The CMake cache in {listed(caches)} outranks the edited defaults."
+        return [
+            Finding(
+                "stale-objects",
+                "warning",
+                message,
+                remedies=[Remedy("Delete its CMakeCache.txt, or use --build.")],
+            )
+        ]
+    if system == "make" and next(runner.objects(tree), None):
+        message = "The tree has objects of an earlier build, which make may not rebuild."
+        return [
+            Finding(
+                "stale-objects",
+                "warning",
+                message,
+                remedies=[Remedy("Run `make clean` first, or use --build.")],
+            )
+        ]
+    return []

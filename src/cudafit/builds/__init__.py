@@ -1,0 +1,1 @@
+"""Reads source trees and plans the edits that make them build. It writes nothing."""

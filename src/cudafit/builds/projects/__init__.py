@@ -1,0 +1,1 @@
+"""What is known of particular projects, on top of their build systems."""

@@ -1,0 +1,119 @@
+"""A project that cudafit knows nothing particular of, and the hooks that known ones override."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+
+from cudafit.builds.document import Document
+from cudafit.builds.plan import Plan
+from cudafit.builds.systems import cmake, make, msbuild, setuptools
+from cudafit.builds.tree import Tree
+from cudafit.builds.usage import included_libraries
+from cudafit.model.report import Finding, Remedy
+from cudafit.rules.toolchain import Limits
+
+_MENTIONS_CUDA = re.compile(r"nvcc|cuda|\.cu\b|-gencode", re.IGNORECASE)
+_LINKED = re.compile(r"(?:-l|CUDA::)(cublas|curand|cufft|cusparse|cusolver|cudnn|cudart|cuda)(?:_driver)?\b")
+
+
+class Project:
+    name = "a CUDA project"
+    limits = Limits()
+    # Whether the project can be built without cuDNN, by a switch that cudafit knows.
+    switches_cudnn = False
+    needs: Sequence[str] = ()
+    system_libraries: Sequence[str] = ()
+    # Whether its Makefile hands LDFLAGS to the host's linker.
+    own_ldflags = False
+    scans_sources = True
+    sets_cmake_targets = False
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+
+    def recognised(self) -> bool:
+        return bool(self.makefiles or self.cmake_files or self.scripts or self.visual_studio)
+
+    @property
+    def makefiles(self) -> list[Document]:
+        return _if_any_mentions_cuda(make.documents(self.tree))
+
+    @property
+    def cmake_files(self) -> list[Document]:
+        return _if_any_mentions_cuda(cmake.documents(self.tree))
+
+    @property
+    def visual_studio(self) -> list[Document]:
+        return _if_any_mentions_cuda(msbuild.documents(self.tree))
+
+    @property
+    def scripts(self) -> list[Document]:
+        return setuptools.documents(self.tree)
+
+    @property
+    def make_hook(self) -> Document | None:
+        """The file that includes the generated settings."""
+        return make.top(self.tree) if self.makefiles else None
+
+    @property
+    def cmake_hook(self) -> Document | None:
+        return cmake.top(self.tree) if self.cmake_files else None
+
+    @cached_property
+    def includes(self) -> dict[str, set[str]]:
+        return included_libraries(self.tree) if self.scans_sources else {}
+
+    @cached_property
+    def linked(self) -> set[str]:
+        """The CUDA libraries that the build files name."""
+        texts = (re.sub(r"#.*", "", each.text) for each in (*self.makefiles, *self.cmake_files))
+        return {name for text in texts for name in _LINKED.findall(text)}
+
+    @property
+    def libraries(self) -> set[str]:
+        return {*self.needs, *self.linked, *self.includes} - {"thrust", "cub"}
+
+    def prepare(self, plan: Plan) -> None:
+        """Creates the configuration files that are missing, and sets the project's own switches."""
+
+    def adjust(self, plan: Plan) -> None:
+        """Runs after the edits that suit any project, and before the settings are generated."""
+
+
+def _if_any_mentions_cuda(documents: list[Document]) -> list[Document]:
+    return documents if any(_MENTIONS_CUDA.search(document.text) for document in documents) else []
+
+
+def gpu_on(plan: Plan) -> AbstractContextManager[None]:
+    return plan.repair("cpu-only-build", "The build leaves the GPU switched off.")
+
+
+@contextmanager
+def cudnn_switch(plan: Plan) -> Iterator[bool]:
+    """Yields whether cuDNN is to be on."""
+    tools = plan.tools
+    if tools.cudnn:
+        repair = plan.repair("option-off", f"The build leaves cuDNN {tools.cudnn} unused.", "note")
+    else:
+        repair = plan.repair(tools.cudnn_off.code, f"{tools.cudnn_off.message} The build has it on.")
+    with repair:
+        yield tools.cudnn is not None
+
+
+@contextmanager
+def switching_off(plan: Plan, library: str, reason: str, package: str = "") -> Iterator[None]:
+    """For an optional library. The warning comes only with the edit, so that a second run is quiet."""
+    before = len(plan.repairs)
+    with plan.repair("link-library-not-found", f"The build needs {library}, which {reason}."):
+        yield
+    if len(plan.repairs) > before:
+        cures = (
+            [Remedy("To have it, install it and switch it on again:", plan.install_command([package]))]
+            if package
+            else []
+        )
+        message = f"The build goes without {library}, which {reason}."
+        plan.findings.append(Finding("option-off", "warning", message, remedies=cures))

@@ -1,0 +1,127 @@
+"""Runs a tree's own build, with its output in a log."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from cudafit.builds.planner import System
+from cudafit.builds.tree import Tree
+from cudafit.model.errors import InputError
+
+_MARK = ".cudafit-build"
+_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|cu|proto)$")
+_STEP = re.compile(r"[\w.+-]+\.(?:c|cc|cpp|cxx|cu)\b")
+
+
+class Outcome(NamedTuple):
+    """`output` is that of the command that failed."""
+
+    failed: str = ""
+    output: str = ""
+
+
+def cmake_folder(root: Path) -> str:
+    """A build folder that cudafit did not make holds the user's own options, and is left alone."""
+    return (
+        "build"
+        if not os.path.lexists(root / "build") or (root / "build" / _MARK).exists()
+        else "build-cudafit"
+    )
+
+
+def build_command(system: System, root: Path) -> str:
+    """What builds the tree without cudafit."""
+    folder = cmake_folder(root)
+    return {
+        "make": "make",
+        "cmake": f"cmake -S . -B {folder} && cmake --build {folder}",
+        "setuptools": "python setup.py build_ext --inplace --force",
+        "msbuild": "msbuild /t:Rebuild /p:Configuration=Release /p:Platform=x64",
+    }.get(system, "")
+
+
+def objects(tree: Tree) -> Iterator[Path]:
+    """The objects that the tree's sources can make again. Any other may be all that the user has of it."""
+    stems = {os.path.basename(path).partition(".")[0] for path in tree.files if _SOURCE.search(path)}
+    for folder, folders, names in os.walk(tree.root):
+        # Caffe hides its objects in .build_release. CMake looks after its own.
+        folders[:] = [
+            name
+            for name in folders
+            if (name.startswith(".build") or not name.startswith("."))
+            and name != "CMakeFiles"
+            and "party" not in name
+        ]
+        if "pyvenv.cfg" in names:
+            folders.clear()
+        yield from (
+            Path(folder, name)
+            for name in names
+            if name.endswith((".o", ".cuo")) and name.partition(".")[0] in stems
+        )
+
+
+def build(
+    tree: Tree,
+    system: System,
+    log: BinaryIO,
+    environ: Mapping[str, str],
+    progress: Callable[[int, int, str], None] | None,
+) -> Outcome:
+    jobs = str(os.cpu_count() or 1)
+    total = sum(bool(_SOURCE.search(path)) for path in tree.files)
+    seen: set[str] = set()
+
+    def run(command: Sequence[str]) -> Outcome:
+        log.write(f"$ {shlex.join(command)}\n".encode(errors="replace"))
+        lines: list[str] = []
+        try:
+            child = subprocess.Popen(
+                command,
+                cwd=tree.root,
+                env={**environ, "LC_ALL": "C"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
+        except OSError as error:
+            return Outcome(command[0], f"{command[0]} cannot be started: {error.strerror}")
+        with child:
+            for line in child.stdout or ():
+                log.write(line)
+                log.flush()
+                lines.append(line.decode(errors="replace"))
+                if progress and (step := _STEP.search(lines[-1])) and step[0] not in seen:
+                    seen.add(step[0])
+                    progress(len(seen), max(total, len(seen)), step[0])
+        return Outcome(shlex.join(command), "".join(lines)) if child.returncode else Outcome()
+
+    if system == "make":
+        # A program that is compiled in one step has no object to remove, so its sources count as new.
+        built = {path.name.partition(".")[0] for path in objects(tree)}
+        sources = [path for path in tree.files if path.endswith(".cu") and Path(path).stem not in built]
+        # Old Makefiles race when run in parallel. Running again alone settles that, and untangles the errors.
+        first = run(["make", f"-j{jobs}", *(f"--what-if={path}" for path in sources[:2000])])
+        return run(["make"]) if first.failed else first
+    folder = cmake_folder(tree.root)
+    _prepare_cmake(tree.root / folder)
+    configured = run(["cmake", "-S", ".", "-B", folder])
+    return configured if configured.failed else run(["cmake", "--build", folder, "--parallel", jobs])
+
+
+def _prepare_cmake(folder: Path) -> None:
+    """The cache would outrank the edited defaults. CMake itself rebuilds what its new flags outdate."""
+    try:
+        folder.mkdir(exist_ok=True)
+        (folder / _MARK).touch()
+    except OSError as error:
+        raise InputError(f"{folder} cannot be created: {error.strerror}.") from error
+    with suppress(OSError):
+        (folder / "CMakeCache.txt").unlink()
