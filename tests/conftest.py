@@ -32,7 +32,7 @@ def root(request, tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("root")
     for name in list(os.environ):
         if name.startswith(
-            ("CUDA", "CUDNN", "NVCC", "CONDA", "VIRTUAL_ENV", "NO_COLOR", "FORCE_COLOR", "TTY_")
+            ("CUDA", "CUDNN", "NVCC", "CONDA", "VIRTUAL_ENV", "PYTHONPATH", "NO_COLOR", "FORCE_COLOR", "TTY_")
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))

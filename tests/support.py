@@ -76,3 +76,14 @@ class Result:
     def commands(self):
         """Those of the first finding's remedies."""
         return [remedy["command"] for remedy in self.findings[0]["remedies"] if remedy["command"]]
+
+
+def contents(folder):
+    """Every file's bytes and mode, and every link's target."""
+    return {
+        path.relative_to(folder).as_posix(): str(path.readlink())
+        if path.is_symlink()
+        else (path.read_bytes(), path.stat().st_mode)
+        for path in folder.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }

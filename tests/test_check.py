@@ -66,8 +66,11 @@ def test_a_unit_for_one_specific_gpu_is_excused_in_a_library_but_not_in_a_progra
 
 
 def test_kernels_of_a_static_cudnn_for_other_gpus_are_excused(build, verdicts):
-    nvidia = build("cudnn.o", *gencode("sm_75"), kernel="cudnn_convolve_sgemm")
-    assert verdicts(build("app", inputs=[nvidia, build("k.o", *gencode("sm_90"))]), "H100") == ["runs"]
+    nvidia = build("cudnn.o", *gencode("sm_75"), kernel="turing_scudnn_128x64_relu")
+    own = build("own.o", *gencode("sm_75"), kernel="transpose_for_cublas")
+    fitting = build("k.o", *gencode("sm_90"))
+    assert verdicts(build("app", inputs=[nvidia, fitting]), "H100") == ["runs"]
+    assert verdicts(build("app", inputs=[own, fitting]), "H100") == ["partial"]
 
 
 def test_relocatable_code(build, verdicts):
@@ -129,7 +132,7 @@ def test_link_loops_and_pipes_do_not_hang_a_scan(library, verdicts, tmp_path):
 def test_nvidias_libraries_need_only_one_unit_that_fits(build, cli, verdicts, tmp_path):
     objects = [build("k.o", *gencode("sm_80")), build("h.o", *gencode("sm_90"), kernel="shift")]
     mixed = build("libk.so", inputs=objects)
-    assert verdicts(mixed, "H100") == ["partial"]
+    assert verdicts(place(mixed, tmp_path / "libcublas_helpers.so"), "H100") == ["partial"]
     cublas = place(mixed, tmp_path / "libcublas.so.13")
     assert verdicts(cublas, "A100", "H100") == ["runs", "runs"]
     assert cli("check", cublas, "--gpu", "T4", "--json").codes("error") == ["gpu-too-old-for-library"]
@@ -250,3 +253,34 @@ def test_the_function_returns_what_json_prints(library, cli):
     assert (msgspec.to_builtins(report), report.exit_status) == (printed.json, printed.status)
     with pytest.raises(cudafit.InputError, match="ambiguous"):
         cudafit.check(library("sm_80"), gpu="Titan X")
+
+
+def test_a_folder_that_bundles_a_python_is_scanned_whole(build, verdicts, tmp_path):
+    write(tmp_path / "bin/python3", b"\0")
+    (tmp_path / "lib/python3.11/site-packages").mkdir(parents=True)
+    place(build("app", *gencode("sm_75")), tmp_path / "share/app")
+    assert verdicts(tmp_path, "H100") == ["fails"]
+
+
+def test_fitting_code_does_not_hide_a_program_or_a_wheel_that_was_not_read(library, tool, verdicts, tmp_path):
+    for folder in ("a", "b"):
+        place(library("sm_80"), tmp_path / folder / "libk.so")
+    source = write(tmp_path / "load.c", "int cuModuleLoad(); int main() { return cuModuleLoad(); }")
+    stub = write(tmp_path / "stub.c", "int cuModuleLoad() { return 0; }")
+    tool("cc", "-shared", "-fPIC", stub, "-o", tmp_path / "libstub.so")
+    tool("cc", source, tmp_path / "libstub.so", "-o", tmp_path / "a/load")
+    write(tmp_path / "b/k.whl", b"PK\x03\x04 and more")
+    assert verdicts(tmp_path / "a", "A100") + verdicts(tmp_path / "b", "A100") == ["unknown"] * 2
+
+
+def test_folders_for_two_cuda_versions_are_no_alternatives(library, verdicts, tmp_path):
+    place(library("sm_75"), tmp_path / "cuda10/libk.so")
+    place(library("sm_90"), tmp_path / "cuda12/libk.so")
+    assert verdicts(tmp_path, "H100") == ["partial"]
+
+
+def test_an_old_driver_does_not_blur_which_kernels_lack_code(programs, cli):
+    result = cli("check", programs / "079", "--gpu", "H100", "--driver", "535", "--json")
+    missing = next(finding for finding in result.findings if finding["code"] == "arch-not-in-binary")
+    assert (result.verdicts, missing["message"][:12]) == (["fails"], "Some kernels")
+    assert "CUDA 11.8 to 12.9" in missing["remedies"][0]["text"]

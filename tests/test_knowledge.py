@@ -105,7 +105,9 @@ def test_an_ambiguous_name_lists_its_candidates(name, candidates, cli):
     assert all(f"compute capability {capability}" in result.err for capability in candidates)
 
 
-@pytest.mark.parametrize("name", ["RTX 6090", "RTX 5090 Ti", "H10", "Radeon RX 7900", "8.5", "", "x" * 1000])
+@pytest.mark.parametrize(
+    "name", ["RTX 6090", "RTX 5090 Ti", "H10", "Radeon RX 7900", "8.5", "8.90", "7.50", "", "x" * 1000]
+)
 def test_an_unknown_name_is_never_guessed(name):
     with pytest.raises(InputError):
         look_up(name, KNOWLEDGE)

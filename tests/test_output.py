@@ -84,3 +84,18 @@ def test_importing_the_package_loads_nothing_heavy():
 def test_every_help_has_an_example(command, cli):
     result = cli(*command.split(), "--help")
     assert (result.status, f"cudafit {command}" in result.out.partition("Example:")[2]) == (0, True)
+
+
+def test_markdown_hides_the_users_name_in_any_path(programs, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("USER", "alice")
+    monkeypatch.chdir(tmp_path)
+    path = place(programs / "005", tmp_path / "My Data/alice/app")
+    assert "alice" not in cli("check", path, "My Data/alice/app", "--gpu", "H100", "--markdown").out
+
+
+def test_a_full_disk_is_a_message():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [sys.executable, "-m", "cudafit", "gpus", "--gpu=T4"], stdout=full, stderr=subprocess.PIPE
+        )
+    assert (done.returncode, done.stderr) == (2, b"error: The output failed: No space left on device.\n")

@@ -158,3 +158,25 @@ def test_a_password_in_a_packages_origin_is_not_repeated(sm_75, doctor, tmp_path
     origin = {"url": "https://me:hunter2@example.org/ops.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
     install(site, "ops", "1", {"ops/_C.so": sm_75}, direct_url=origin)
     assert doctor(tmp_path).commands[0].endswith(" git+https://example.org/ops.git@abc")
+
+
+def test_pythonpath_counts_for_the_active_environment(sm_75, cli, tmp_path, monkeypatch):
+    make_environment(tmp_path / "env")
+    place(sm_75, tmp_path / "caffe/python/caffe/_caffe.so")
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "caffe/python"))
+    assert cli("doctor", "--gpu", "H100", "--json").findings[0]["packages"] == ["caffe"]
+
+
+def test_an_extension_for_another_python_is_ignored(sm_75, build, doctor, tmp_path):
+    files = {
+        "ops/_C.cpython-38-x86_64-linux-gnu.so": sm_75,
+        "ops/_C.cpython-311-x86_64-linux-gnu.so": build("libk.so", *gencode("sm_90")),
+    }
+    install(make_environment(tmp_path), "ops", "1", files)
+    assert doctor(tmp_path).verdicts == ["runs"]
+
+
+def test_a_cuda_torch_without_its_libraries_is_not_called_healthy(doctor, tmp_path):
+    write(make_environment(tmp_path) / "torch/version.py", CUDA_TORCH)
+    assert doctor(tmp_path).status == 3

@@ -110,3 +110,15 @@ def test_counts_equal_what_cuobjdump_listed(cli):
         assert (file["cubin"], file["ptx"]) == ({k: v for k, v in expected.items() if v}, record["ptx"]), (
             record["path"]
         )
+
+
+@pytest.mark.parametrize(
+    ("target", "caveat"),
+    [
+        (["--gpu=GTX 1080", "--gpu=RTX 5090"], "No one wheel fits"),
+        (["--gpu=GTX 1080", "--driver=390"], "Upgrade the driver to 580"),
+    ],
+)
+def test_a_wheel_that_is_not_the_whole_cure_says_so(target, caveat, doctor):
+    remedies = doctor(*target).findings[0]["remedies"]
+    assert ("+cu126" in remedies[0]["command"], caveat in remedies[1]["text"]) == (True, True)

@@ -15,7 +15,7 @@ from cudafit.model.environment import Environment
 from cudafit.model.report import DoctorReport, EnvironmentSummary, Finding, ranked
 from cudafit.rules.cudnn_findings import cudnn_findings
 from cudafit.rules.driver_findings import newer_driver
-from cudafit.rules.framework_findings import cpu_only_torch, toolkit_mismatches
+from cudafit.rules.framework_findings import cpu_only_torch, toolkit_mismatches, torch_without_code
 from cudafit.rules.toolkit_findings import demoted, toolkit_findings
 from cudafit.rules.upgrade_findings import next_break
 
@@ -49,7 +49,7 @@ def doctor(
         assessments, about_code = judge_artifact(artifact, devices)
         report.verdicts = [assessment.summary() for assessment in assessments]
         report.environment = _summary(artifact, environment)
-        findings += cpu_only_torch(environment, devices)
+        findings += cpu_only_torch(environment, devices) + torch_without_code(environment, artifact)
         findings += [
             f for f in about_code if f.code != "no-gpu-code" or (python is not None and not environment.torch)
         ]

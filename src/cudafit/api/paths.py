@@ -18,5 +18,5 @@ def open_path(given: PathName, host: Host, progress: Progress | None) -> Artifac
     if not os.path.isdir(path):
         return scan_file(path, environment_around(absolute))
     if environment := environment_at(absolute, host):
-        return scan_environment(path, environment, progress)
+        return scan_environment(path, environment, progress, whole_prefix=True)
     return scan_folder(path, environment_around(absolute), progress)

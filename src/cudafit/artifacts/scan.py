@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,10 +49,14 @@ def scan_folder(path: str, environment: Environment | None, progress: Progress |
     return _with_hidden_code(artifact)
 
 
-def scan_environment(path: str, environment: Environment, progress: Progress | None = None) -> Artifact:
+def scan_environment(
+    path: str, environment: Environment, progress: Progress | None = None, whole_prefix: bool = False
+) -> Artifact:
+    """A system's /usr/lib is not part of its Python, but conda's and a venv's programs and libraries are."""
     artifact, owners = Artifact(path, "environment", environment), Owners(environment)
-    # A system's /usr/lib is not part of its Python, but conda's and a venv's programs and libraries are.
-    whole = environment.conda or os.path.exists(os.path.join(environment.prefix, "pyvenv.cfg"))
+    whole = (
+        whole_prefix or environment.conda or os.path.exists(os.path.join(environment.prefix, "pyvenv.cfg"))
+    )
     installed = [
         site
         for site in environment.sites
@@ -69,7 +75,7 @@ def scan_environment(path: str, environment: Environment, progress: Progress | N
 
 def _is_outside_environment(entry: os.DirEntry[str]) -> bool:
     """conda keeps other environments and its package cache under the base environment."""
-    return entry.name in ("envs", "pkgs", "include", "share")
+    return entry.name in ("envs", "pkgs", "include")
 
 
 def _is_not_imported(entry: os.DirEntry[str]) -> bool:
@@ -134,22 +140,27 @@ def _matters(binary: Binary, artifact: Artifact) -> bool:
         return artifact.kind == "folder" and binary.path.endswith(_ARCHIVE_SUFFIXES)
     if binary.format == "other":
         return bool(binary.opaque and BINARY_NAME.search(binary.path))
-    # An environment's objects are left over from builds, and nothing loads them.
+    tag = re.search(r"\.cpython-(3)(\d+)", os.path.basename(binary.path))
+    python = artifact.environment.version if artifact.kind == "environment" and artifact.environment else None
+    if tag and python and (int(tag[1]), int(tag[2])) != (python.major, python.minor):
+        return False
+    # An environment's objects are left over from builds, like extensions for another Python.
     return artifact.kind == "folder" or (binary.format != "object" and bool(binary.units or binary.opaque))
 
 
 def _with_hidden_code(artifact: Artifact) -> Artifact:
-    """Before anything is said to hold no device code, its binaries are searched in full."""
-    try:
-        if any(member.binary.first_with_kernels for member in artifact.members):
-            return artifact
-    except DamagedError:
-        return artifact
+    """Before a binary is said to hold no device code, it is searched in full."""
     for index, member in enumerate(artifact.members):
         binary = member.binary
-        if binary.format in ("program", "library", "object") and not binary.opaque:
-            try:
-                artifact.members[index] = member._replace(binary=replace(binary, opaque=hidden_code(binary)))
-            except DamagedError as error:
-                artifact.unreadable.append(Unreadable(member.name, str(error)))
+        # The verdict reports damage, when it meets the same bytes.
+        with suppress(DamagedError, OSError):
+            is_host = binary.format in ("program", "library", "object")
+            if (
+                is_host
+                and not (binary.opaque or binary.first_with_kernels)
+                and (reason := hidden_code(binary))
+            ):
+                artifact.members[index] = member._replace(
+                    binary=replace(binary, opaque=reason, hides_code=True)
+                )
     return artifact

@@ -30,7 +30,8 @@ class Run:
     """Targets that stand side by side. `codes` has names such as sm_80, compute_80 and native.
 
     Runs with the same `variable` add up, unless one assigns in place of appending. `replacement` is
-    the text for the wanted targets, or None if they cannot be written here.
+    the text for the wanted targets, or None if they cannot be written here. `branch` holds the conditions
+    that it stands under.
     """
 
     start: int
@@ -39,7 +40,7 @@ class Run:
     replacement: str | None
     variable: str = ""
     appends: bool = False
-    conditional: bool = False
+    branch: tuple[str, ...] = ()
     guarded: bool = False
     removal: tuple[int, int] | None = None
 
@@ -161,17 +162,20 @@ def _decide(runs: list[Run], wanted: Wanted) -> Iterator[tuple[Run, bool]]:
         # The project picks its targets by toolkit itself, so only what nvcc would refuse is touched.
         yield from ((run, True) for run in free if wanted.refused(run.codes))
         return
-    firm = [run for run in free if not run.conditional]
-    # An assignment starts the value afresh, and so does the first append where nothing came before.
+    has_base = any(not run.branch for run in free)
+    # An assignment starts the value afresh, and so does a first append where nothing came before.
     chains: list[list[Run]] = []
-    for run in firm:
-        chains[-1].append(run) if run.appends and chains else chains.append([run])
+    latest: dict[tuple[str, ...], list[Run]] = {}
+    for run in free:
+        if run.appends and run.branch in latest:
+            latest[run.branch].append(run)
+        elif run.appends and run.branch and has_base:
+            if wanted.refused(run.codes):
+                yield run, False
+        else:
+            latest[run.branch] = [run]
+            chains.append(latest[run.branch])
     for first, *rest in chains:
         if not wanted.is_met_by(first.codes.union(*(run.codes for run in rest))):
             yield first, True
             yield from ((run, False) for run in rest)
-    for run in (run for run in free if run.conditional):
-        if run.appends and firm:
-            yield from [(run, False)] * bool(wanted.refused(run.codes))
-        elif not wanted.is_met_by(run.codes):
-            yield run, True

@@ -31,7 +31,8 @@ def restore(plan: Plan, with_cudnn: bool, can_inject: bool) -> None:
     for use in removed_uses(plan.tree, removed, tools.cuda, tools.cudnn):
         by_header.setdefault(_header_for(use, removed.get(use.name)), []).append(use)
     protobuf = tools.system.get("protobuf")
-    if not can_inject or (protobuf and protobuf.version and protobuf.version < _PROTOBUF_WITHOUT_TWO_LIMITS):
+    still_takes_two = protobuf and protobuf.version and protobuf.version < _PROTOBUF_WITHOUT_TWO_LIMITS
+    if still_takes_two or not (can_inject and tools.home):
         by_header.pop("coded_stream.h", None)
     lost = by_header.pop("", [])
     for library in versions:
@@ -60,9 +61,9 @@ def _header_for(use: Use, row: RemovedName | None) -> str:
 
 
 def _removal(plan: Plan, library: str, uses: Sequence[Use]) -> str:
-    release = {"cuda": f"CUDA {plan.tools.cuda}", "cudnn": f"cuDNN {plan.tools.cudnn}"}.get(
-        library, "protobuf"
-    )
+    if library == "protobuf":
+        return "The sources give SetTotalBytesLimit two arguments, which protobuf no longer takes."
+    release = f"CUDA {plan.tools.cuda}" if library == "cuda" else f"cuDNN {plan.tools.cudnn}"
     return f"The sources use {listed((use.name for use in uses), most=2)}, which {release} has removed."
 
 

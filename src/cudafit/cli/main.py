@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -48,6 +50,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         )
     except InputError as error:
         _refuse(str(error), "--json" in words)
+    except OSError as error:
+        # Else Python tries the same failed write again as it exits.
+        with suppress(OSError, ValueError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _refuse(f"{error.filename or 'The output'} failed: {error.strerror}.", as_json=False)
     except click.Abort:
         sys.exit(_INTERRUPTED)
 

@@ -13,7 +13,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from cudafit.cli.page import Page, Table, printable
-from cudafit.model.report import Finding, Remedy
+from cudafit.model.report import Finding
 
 _COLOURS = {
     "error": "bold red",
@@ -45,10 +45,9 @@ def show(page: Page, stderr: bool = False) -> None:
     blocks = [_wrapped(console, page.headline, style="bold")] if page.headline else []
     blocks += [_table(console, table) for table in page.before]
     blocks += [_diff(page.diff)] if page.diff else []
-    shown: set[Remedy] = set()
-    for finding in page.findings:
-        blocks.append(_finding(console, finding, in_full=not _repeats(finding, shown)))
-        shown.update(finding.remedies)
+    blocks += [
+        _finding(console, each, in_full=not _follows(each, page.findings[0])) for each in page.findings
+    ]
     blocks += [_table(console, table) for table in page.after]
     blocks += [_wrapped(console, page.closing, style="bold")] if page.closing else []
     if blocks:
@@ -67,9 +66,10 @@ def _diff(diff: str) -> Text:
     )
 
 
-def _repeats(finding: Finding, shown: set[Remedy]) -> bool:
-    """A finding with the same cure as an earlier one is a consequence, and takes only its own line."""
-    return any(remedy.command for remedy in finding.remedies) and shown.issuperset(finding.remedies)
+def _follows(finding: Finding, root: Finding) -> bool:
+    """An error that the root cause's command cures too is its consequence, and takes only its own line."""
+    same_cure = any(remedy.command for remedy in root.remedies) and finding.remedies == root.remedies
+    return finding is not root and finding.severity == "error" and finding.code != root.code and same_cure
 
 
 def _wrapped(console: Console, text: str, indent: str = "", hanging: str = "", style: str = "") -> Text:
@@ -87,7 +87,7 @@ def _wrapped(console: Console, text: str, indent: str = "", hanging: str = "", s
 
 def _finding(console: Console, finding: Finding, in_full: bool) -> Text:
     label = f"{finding.severity}[{finding.code}]:"
-    cured = "" if in_full else " The cure is the same."
+    cured = "" if in_full else " The first error's cure covers it."
     first = _wrapped(console, f"{label} {finding.message}{cured}", hanging="  ")
     first.stylize(_COLOURS[finding.severity], 0, len(label))
     lines = [first]

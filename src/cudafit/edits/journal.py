@@ -83,6 +83,7 @@ def undo(root: Path) -> tuple[list[Change], list[str]]:
         _take_back(root, changes)
         undone += steps.pop().changes
         _save(root, steps)
+    _remove_temporary(root, JOURNAL)
     return undone, []
 
 
@@ -131,7 +132,12 @@ def _take_back(root: Path, changes: Sequence[Change]) -> None:
     for change in sorted(changes, key=lambda change: is_own(change.path)):
         if read_entry(root, change.path) != change.before:
             _put(root, change.path, change.before)
-        _remove(root, os.path.relpath(temporary_for(root / change.path), root).replace(os.sep, "/"))
+        _remove_temporary(root, change.path)
+
+
+def _remove_temporary(root: Path, name: str) -> None:
+    """What a kill in mid-write left."""
+    _remove(root, temporary_for(Path(name)).as_posix())
 
 
 def _put(root: Path, name: str, entry: Entry | None) -> None:

@@ -38,9 +38,11 @@ def look_up(typed: str, knowledge: Knowledge) -> Gpu:
     capability = _capability(text)
     if capability in knowledge.architectures:
         return _of_capability(capability)
+    if capability is None and re.fullmatch(r"\d+[.,]\d+", text):
+        raise InputError(f"{typed} is not a compute capability. It has one digit after the point, as in 8.9.")
     if generation := [c for c, row in knowledge.architectures.items() if row.name.lower() == text]:
         return _single(typed, [Card(f"sm_{c.number}", c) for c in generation])
-    for query in (text, _DETAIL.sub(" ", text)):
+    for query in () if capability and not text.isdigit() else (text, _DETAIL.sub(" ", text)):
         if cards := _named(query, knowledge.cards):
             return _single(typed, cards)
     if pci := _PCI_ID.search(text):

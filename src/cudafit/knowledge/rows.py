@@ -117,9 +117,9 @@ class FrameworkRelease(Row, frozen=True):
 
 class Library(Row, frozen=True):
     file = "libraries.csv"
-    key = ("pattern",)
+    key = ("patterns",)
 
-    pattern: str
+    patterns: tuple[str, ...]
     nvidia_name: str = ""
     only_for: str = ""
     per_gpu: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -100,9 +101,11 @@ class Knowledge:
         return self._load(Library)
 
     def library(self, path: str) -> Library | None:
-        parts = path.replace("\\", "/").split("/")
+        *folders, name = path.replace("\\", "/").split("/")
+        # Wheel builders add a hash to the names of the libraries that they bundle.
+        parts = [*folders, re.sub(r"(-[0-9a-f]{8})*\..*", "", name)]
         for row in self._libraries:
-            if fnmatchcase("/".join(parts[-1 - row.pattern.count("/") :]), row.pattern):
+            if any(fnmatchcase("/".join(parts[-1 - each.count("/") :]), each) for each in row.patterns):
                 return row
         return None
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cudafit.model.machine import Compiler, Snapshot
 
-_PATH = re.compile(r"""(?:[A-Za-z]:\\|(?<![\w:/.+-])/)[^\s'"`]*""")
+_PATH = re.compile(r"""(?<![^\s'"`=(])(?!https?:)[^\s'"`=(]*[/\\][^\s'"`]*""")
 _ANY_HOME = re.compile(r"(?:/home/|/Users/|[A-Za-z]:\\Users\\)[^/\\]+")
 
 
@@ -36,7 +36,7 @@ def anonymous_path(path: str) -> str:
 
 
 def anonymous_text(text: str) -> str:
-    """Only paths are changed: Jetson's usual user is called nvidia, and many a node gpu."""
+    """Only words with a slash are changed: Jetson's usual user is called nvidia, and many a node gpu."""
     return _PATH.sub(lambda match: anonymous_path(match[0]), text)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -35,10 +36,20 @@ def active_environment(host: Host) -> Environment | None:
     activated = [host.environ.get("VIRTUAL_ENV"), host.environ.get("CONDA_PREFIX")]
     for candidate in filter(None, [*activated, *host.on_path("python3")[:1], *host.on_path("python")[:1]]):
         try:
-            return named_environment(str(candidate), host)
+            environment = named_environment(str(candidate), host)
         except InputError:
             continue
+        added = [
+            Path(os.path.abspath(folder)) for folder in host.folders("PYTHONPATH") if os.path.isdir(folder)
+        ]
+        return _with_sites(environment, added) if added else environment
     return None
+
+
+def _with_sites(environment: Environment, first: list[Path]) -> Environment:
+    sites = [*first, *map(Path, environment.sites)]
+    extended = _environment(Path(environment.prefix), Path(environment.python), sites)
+    return replace(extended, version=environment.version, uses_uv=environment.uses_uv)
 
 
 def named_environment(named: str, host: Host) -> Environment:

@@ -127,7 +127,7 @@ class Binary:
 
     `relocatable` holds the `-rdc` units that its device-linked units were made from. `runtime` is the
     version in the name of the libcudart that it needs. `opaque` says why the file may hold code that
-    could not be listed.
+    could not be listed; `hides_code` adds that it loads that code by itself.
     """
 
     path: str
@@ -136,6 +136,7 @@ class Binary:
     relocatable: tuple[Unit, ...] = ()
     runtime: Version | None = None
     opaque: str = ""
+    hides_code: bool = False
 
     @cached_property
     def by_codes(self) -> dict[frozenset[Code], list[Unit]]:

@@ -121,10 +121,9 @@ def assess(artifact: Artifact, device: Device) -> Assessment:
     judged = _excuse_specific(judged)
     if all(item.optional for item in judged):
         # Nothing else is there to run, so these are what the user asks about.
-        readable = any(item.member.binary.format != "archive" for item in judged)
+        readable = any(not item.member.binary.opaque for item in judged)
         judged = [
-            item if readable and item.member.binary.format == "archive" else replace(item, optional="")
-            for item in judged
+            item if readable and item.member.binary.opaque else replace(item, optional="") for item in judged
         ]
     return Assessment(artifact, device, judged)
 
@@ -135,10 +134,14 @@ def _judge_member(member: Member, device: Device) -> Judged:
     nvidia_name = library.nvidia_name if library else ""
     if library and library.only_for:
         optional = f"is needed only for {library.only_for}"
-    elif binary.format in _BARE:
+    elif binary.format in _BARE or (binary.hides_code and binary.format != "program"):
         optional = "is loaded on demand"
     else:
-        optional = "is not loaded as it is" if binary.format == "archive" else ""
+        optional = (
+            "is only linker input"
+            if binary.format == "archive" and binary.path.endswith((".a", ".lib"))
+            else ""
+        )
     return Judged(member, judge(binary, device, library), nvidia_name, optional)
 
 
@@ -175,7 +178,11 @@ def _alternative_key(item: Judged) -> str:
         return re.sub(rf"[._-]?({_CUDA_TAG}|{_ARCH_TAG})|\.(cubin|fatbin|ptx)$", "", member.name) + "\0"
     if member.binary.format != "library" or item.nvidia_name:
         return member.name
-    return re.sub(f"{_CUDA_TAG}|{_ARCH_TAG}" if member.package else _CUDA_TAG, "\0", member.name)
+    if member.package:
+        return re.sub(f"{_CUDA_TAG}|{_ARCH_TAG}", "\0", member.name)
+    # Outside a package, folders for two CUDA versions each have programs of their own.
+    folder, slash, name = member.name.rpartition("/")
+    return folder + slash + re.sub(_CUDA_TAG, "\0", name)
 
 
 def _without_leftovers(judged: list[Judged]) -> list[Judged]:

@@ -52,7 +52,10 @@ class _Case:
     def is_partial(self) -> bool:
         owners = {item.owner for item in self.items if not item.optional}
         same_owner = [item for item in self.assessment.judged if item.owner in owners and not item.optional]
-        return any(item.judgement.verdict != "fails" for item in same_owner or self.items)
+        items = same_owner or self.items
+        return any(
+            j.judgement.some_fit if self.fit is Fit.NO_CODE else j.judgement.verdict != "fails" for j in items
+        )
 
     def cure(self) -> list[Remedy]:
         """How to get other code: a wheel, another release or a new build."""
@@ -163,7 +166,7 @@ def _evidence(case: _Case) -> list[str]:
     for item in case.leading[:_MOST_FILES]:
         binary, units = item.member.binary, item.judgement.causes[case.fit]
         built = f" (CUDA {item.judgement.runtime})" if item.judgement.runtime else ""
-        if item.judgement.verdict == "partial" and units:
+        if item.judgement.some_fit and case.fit.is_blocked and units:
             lines += _unit_lines(item, units)
         elif units:
             codes = {
@@ -244,6 +247,9 @@ def _driver_too_old(case: _Case) -> Finding:
     cures = remedies.upgrade_driver(case.device, case.assessment.oldest_driver, runtime)
     if any(item.member.package for item in case.items if not item.nvidia_name):
         cures = [remedy for remedy in case.cure() if "TORCH_CUDA_ARCH_LIST" not in remedy.command] + cures
+        others = [item.owner for item in case.leading if not _is_torch(item)]
+        if others and any(map(_is_torch, case.leading)):
+            cures.insert(1, Remedy(f"With that wheel, {listed(others)} must be rebuilt or replaced too."))
     elif case.fit is Fit.PACKING_TOO_NEW:
         cures.append(Remedy("Or rebuild without that nvcc option."))
     else:

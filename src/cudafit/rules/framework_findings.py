@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from cudafit.knowledge.tables import Knowledge
+from cudafit.model.code import Artifact
 from cudafit.model.environment import Environment
 from cudafit.model.machine import Snapshot
 from cudafit.model.report import Finding, Remedy
@@ -22,6 +23,19 @@ def cpu_only_torch(environment: Environment, devices: Sequence[Device]) -> list[
     cures = remedies.torch_wheel(environment, devices[0], devices[1:]) if devices else []
     evidence = ["torch/version.py says cuda = None"]
     return [Finding("cpu-only-build", "error" if devices else "note", message, evidence, cures, ["torch"])]
+
+
+def torch_without_code(environment: Environment, artifact: Artifact) -> list[Finding]:
+    torch = environment.torch
+    found = any("torch" in member.name for member in artifact.members) or artifact.unreadable
+    if torch is None or not torch.cuda or found:
+        return []
+    message = f"PyTorch {torch.version} is built for CUDA, but its libraries with GPU code were not found."
+    return [
+        Finding(
+            "file-unreadable", "warning", message, [], [Remedy("Reinstall it.")], ["torch"], undecided=True
+        )
+    ]
 
 
 def toolkit_mismatches(

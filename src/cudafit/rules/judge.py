@@ -16,8 +16,9 @@ from cudafit.rules.fit import Fit, driver_fit, unit_fit
 
 # How kernels of a statically linked cuDNN, cuBLAS or cuSPARSE are named.
 _NVIDIA_KERNEL = re.compile(
-    r"^(fermi|kepler|maxwell|pascal|volta|turing|ampere|hopper|nvjet)_|cudnn|cublas|xmma|_sm\d+_(ldg|tex)"
-    r"|cutlass_\d+_|cask|cusparse|7EllGemm"
+    r"^((cudnn_)?(fermi|kepler|maxwell|pascal|volta|turing|ampere|hopper|nvjet)_\w*(gemm|cudnn|\d+x\d+)|sm\d+_xmma_)"
+    r"|^_ZN(5cudnn|6cublas|8cusparse|\d+(cask|xmma)|7cutlass6Kernel.*7EllGemm)"
+    r"|_[ihs]cudnn_|_sm\d+_(ldg|tex)_|cutlass_\d+_(tensorop|simt|wmma)_"
 )
 
 
@@ -33,6 +34,8 @@ class Judgement:
     specialised: list[Unit] = field(default_factory=list)
     runtime: Version | None = None
     damage: str = ""
+    # Whether some kernels have code that fits, whatever else stops them.
+    some_fit: bool = False
 
 
 def judge(binary: Binary, device: Device, library: Library | None = None) -> Judgement:
@@ -77,7 +80,13 @@ def _judge(binary: Binary, device: Device, library: Library | None) -> Judgement
         verdict = "fails"
     elif whole is not Fit.NATIVE and verdict not in ("fails", "partial"):
         verdict, causes = "unknown", {whole: []}
-    return Judgement(verdict, causes, specialised, runtime)
+    return Judgement(
+        verdict,
+        causes,
+        specialised,
+        runtime,
+        some_fit=any(fit is not Fit.NO_CODE for fit in fits) if whole.is_blocked else verdict != "fails",
+    )
 
 
 def _verdict(fits: Iterable[Fit]) -> Verdict:

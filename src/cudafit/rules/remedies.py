@@ -27,9 +27,17 @@ def torch_wheel(environment: Environment | None, device: Device, others: Sequenc
     if device.architecture.tegra:
         return [Remedy("Install the PyTorch wheel that NVIDIA builds for this Jetson's JetPack release.")]
     devices = [support.repaired(each) for each in (device, *others) if each.architecture]
-    wheels = support.torch_wheels(devices) or support.torch_wheels(devices := devices[:1])
+    wheels, caveats = support.torch_wheels(devices), []
+    if not wheels and len(devices) > 1:
+        caveats = [Remedy(f"No one wheel fits the {listed(devices)}. Keep an environment for each.")]
+        wheels = support.torch_wheels(devices := devices[:1])
+    if not wheels and (branches := device.supporting_branches):
+        caveats += [
+            Remedy(f"No wheel fits {device.driver}. Upgrade the driver to {branches[-1].branch} too.")
+        ]
+        wheels = support.torch_wheels(devices := [devices[0].under(branches[-1])])
     if not wheels:
-        return [Remedy(f"No known PyTorch wheel fits the {device} with {devices[0].driver}.")]
+        return [Remedy(f"No known PyTorch wheel fits the {device}.")]
     python = environment.version if environment else None
     usable = [
         wheel for wheel in wheels if python is None or wheel.min_python <= python.release <= wheel.max_python
@@ -40,10 +48,11 @@ def torch_wheel(environment: Environment | None, device: Device, others: Sequenc
     newest = [wheel for wheel in pool if wheel.version == pool[-1].version]
     native = [wheel for wheel in newest if all(wheel.cuda <= each.driver.cuda for each in devices)]
     wheel = next((wheel for wheel in native if wheel.default), native[-1] if native else newest[0])
-    text = f"Install PyTorch {wheel.version} for CUDA {wheel.cuda}, which fits the GPU and the driver"
+    text = f"Install PyTorch {wheel.version} for CUDA {wheel.cuda}, which fits "
+    text += f"the {device}" if caveats else "the GPU and the driver"
     if not usable:
         text += f", in a new environment with Python {wheel.min_python} to {wheel.max_python}"
-    return [Remedy(f"{text}:", _install_wheel(wheel, environment, with_python=bool(usable)))]
+    return [Remedy(f"{text}:", _install_wheel(wheel, environment, with_python=bool(usable))), *caveats]
 
 
 def _install_wheel(wheel: TorchWheel, environment: Environment | None, with_python: bool) -> str:
@@ -81,6 +90,13 @@ def rebuild(
     if last and last < first:
         return rebuild(package, environment, devices[:1])
     goals = sorted({Goal(row.capability) for row in rows})
+    served = [
+        row.version
+        for row in devices[0].knowledge.toolkits
+        if all(driver_fit(row.version, each) is Fit.NATIVE for each in devices)
+    ]
+    if served and first <= served[-1] < (last or devices[0].knowledge.toolkits[-1].version):
+        last = served[-1]
     toolkit = f"CUDA {first} to {last}" if last else f"CUDA {first} or later"
     if package and environment and environment.torch and (package.origin or package.record):
         source = ["--editable"] * package.editable + [package.origin or f"{package.name}=={package.version}"]
@@ -93,6 +109,7 @@ def rebuild(
             if environment.python.lower().endswith(".exe")
             else f"TORCH_CUDA_ARCH_LIST={quoted(variable)} "
         )
+        toolkit = "a toolkit of the same CUDA major as PyTorch"
         stale = ", after deleting the build folder in its source" if package.origin else ""
         return [Remedy(f"Rebuild {package.name} for this GPU with {toolkit}{stale}:", prefix + command)]
     action = (

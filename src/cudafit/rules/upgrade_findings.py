@@ -25,6 +25,6 @@ def next_break(device: Device, environment: Environment | None) -> Finding | Non
         if wheels := support.torch_wheels([newest_driver]):
             pin = f"{wheels[-1].version}+{wheels[-1].variant}"
             limits.append(f"PyTorch {pin}")
-            cures.append(Remedy(f"Pin torch=={pin}, so that no other install upgrades it."))
+            cures.append(Remedy("Pin torch with its +cu suffix, so that no other install replaces it."))
     message = f"Upgrades will break the {device}. Its support ends with {', '.join(limits)}."
     return Finding("support-ending", "warning", message, remedies=cures)

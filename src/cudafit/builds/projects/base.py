@@ -98,7 +98,7 @@ def cudnn_switch(plan: Plan) -> Iterator[bool]:
     if tools.cudnn:
         repair = plan.repair("option-off", f"The build leaves cuDNN {tools.cudnn} unused.", "note")
     else:
-        repair = plan.repair(tools.cudnn_off.code, f"{tools.cudnn_off.message} The build has it on.")
+        repair = plan.repair(tools.cudnn_off.code, "The build has cuDNN on, and is to go without it.")
     with repair:
         yield tools.cudnn is not None
 

@@ -66,9 +66,9 @@ def commands(document: Document) -> Iterator[Command]:
             name, arguments = (name, [*arguments, argument]) if depth else (argument, [])
         elif depth and not (depth := depth - 1):
             word, test = name.text.lower(), " ".join(argument.text for argument in arguments)
-            if word in ("if", "elseif", "endif"):
+            if word in ("if", "elseif", "else", "endif"):
                 opened = conditions.pop() if word != "if" and conditions else ""
-                conditions += [f"{opened} {test}"] * (word != "endif")
+                conditions += [f"{opened} {word} {test}"] * (word != "endif")
             else:
                 yield Command(word, name.start, arguments, tuple(conditions))
 
@@ -200,7 +200,7 @@ def _is_computed(command: Command) -> bool:
 def _runs(plan: Plan, document: Document, command: Command) -> Iterator[Run]:
     if not command.arguments or command.name == "message":
         return
-    text, conditional = document.text, bool(command.conditions)
+    text, branch = document.text, command.conditions
     variable, values = _architecture_values(command)
     written = " ".join(value.text for value in values)
     if codes := listed_codes(written):
@@ -215,7 +215,7 @@ def _runs(plan: Plan, document: Document, command: Command) -> Iterator[Run]:
             value,
             variable,
             command.name == "list",
-            conditional,
+            branch,
             command.guarded,
         )
         return
@@ -230,7 +230,7 @@ def _runs(plan: Plan, document: Document, command: Command) -> Iterator[Run]:
         is_list = ";" in holder or "$<" in holder or (holder[0] == '"' and " " not in holder)
         separator = ";" if is_list and not variable.startswith("CMAKE_CUDA_FLAGS") else " "
         flags = separator.join(plan.wanted.flags(like=text[start:end] if separator == " " else ""))
-        yield Run(start, end, codes, flags, variable, appends or index > 0, conditional, command.guarded)
+        yield Run(start, end, codes, flags, variable, appends or index > 0, branch, command.guarded)
 
 
 def _flags_outside_comments(text: str, command: Command) -> Iterator[tuple[int, int, set[str]]]:

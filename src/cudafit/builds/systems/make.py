@@ -139,7 +139,7 @@ def _run(line: Line, start: int, end: int, codes: set[str], replacement: str | N
         replacement,
         line.name or f"@{line.start}",
         line.operator == "+=",
-        bool(line.conditions),
+        line.conditions,
         guarded,
     )
 

@@ -98,8 +98,14 @@ def _run(
         variable, appends = ast.unparse(statement.target), True
     elif isinstance(call := above[0], ast.Call) and isinstance(call.func, ast.Attribute):
         variable, appends = ast.unparse(call.func.value), call.func.attr in ("append", "extend")
-    conditional = any(isinstance(each, ast.If | ast.IfExp) for each in above)
-    return Run(*span, codes, replacement, variable, appends, conditional, script.is_guarded(node))
+    pairs = zip([node, *above], above, strict=False)
+    branch = tuple(_side(each, child) for child, each in pairs if isinstance(each, ast.If | ast.IfExp))
+    return Run(*span, codes, replacement, variable, appends, branch, script.is_guarded(node))
+
+
+def _side(test: ast.If | ast.IfExp, child: ast.AST) -> str:
+    otherwise = child in test.orelse if isinstance(test, ast.If) else child is test.orelse
+    return f"{test.lineno} {'else' if otherwise else 'if'}"
 
 
 def _list_runs(plan: Plan, script: _Script) -> Iterator[Run]:

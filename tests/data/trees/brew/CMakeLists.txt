@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.18)
+project(Brew CXX)
+
+macro(caffe_option name text default)
+  option(${name} ${text} ${default})
+endmacro()
+caffe_option(CPU_ONLY "Build without CUDA" OFF)
+caffe_option(USE_CUDNN "Build with cuDNN" ON)
+caffe_option(USE_LEVELDB "Build with LevelDB" ON)
+
+include(cmake/Cuda.cmake)
+cuda_add_executable(brew src/common.cpp src/relu.cu)
+target_link_libraries(brew ${CUDA_CUBLAS_LIBRARIES} ${CUDNN_LIBRARY})
+if(USE_LEVELDB)
+  target_link_libraries(brew leveldb)
+endif()
