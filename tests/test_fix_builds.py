@@ -12,6 +12,7 @@ from support import DATA, PROJECT, TOOLKIT, TORCH, contents, write
 
 PATH = f"{os.path.dirname(sys.executable)}{os.pathsep}{REAL_PATH}"
 KERNEL = "__global__ void k(float *x) { *x = 1; }\nint main() { k<<<1, 1>>>(0); }\n"
+OLD_KERNEL = KERNEL.replace("(0);", "(0); cudaThreadSynchronize();")
 
 
 @pytest.fixture
@@ -107,7 +108,7 @@ def test_caffes_dialect(removed, before, program, fix, copy, targets):
 )
 def test_any_other_project(files, fix, targets, tmp_path):
     for folder in ("before", "after"):
-        for name, text in {**files, "k.cu": KERNEL}.items():
+        for name, text in {**files, "k.cu": OLD_KERNEL}.items():
             write(tmp_path / folder / name, text)
     command = "make" if "Makefile" in files else "cmake -B old && make -C old"
     assert shell(command, tmp_path / "before", with_nvcc=True).returncode

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import DATA, gencode
+from support import DATA, PROJECT, TOOLKIT, TORCH, gencode
 
 import cudafit
 
@@ -59,3 +59,10 @@ def test_the_verdict_agrees_with_a_real_launch(flags, variable, tool, tmp_path, 
     assert verdict in (("fails", "unknown") if launched.returncode else ("runs", "jit", "unknown")), (
         launched.stdout
     )
+
+
+def test_a_repaired_tree_runs(cli, tmp_path):
+    tree = shutil.copytree(PROJECT / "examples/tinynet", tmp_path / "tinynet")
+    result = cli("fix", tree, "--cuda-home", TOOLKIT, "--python", TORCH, "--build", "--json")
+    assert result.verdicts == ["runs"]
+    assert subprocess.check_output([tree / "tinynet", "run"], text=True) == "no error\n"

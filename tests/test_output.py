@@ -80,7 +80,7 @@ def test_importing_the_package_loads_nothing_heavy():
     assert loaded & {"click", "rich", "msgspec", "pynvml", "zstandard", "cudafit"} == {"cudafit"}
 
 
-@pytest.mark.parametrize("command", ["", "doctor", "gpus", "flags", "inspect", "check", "snapshot"])
+@pytest.mark.parametrize("command", ["", "doctor", "gpus", "flags", "inspect", "check", "fix", "snapshot"])
 def test_every_help_has_an_example(command, cli):
     result = cli(*command.split(), "--help")
     assert (result.status, f"cudafit {command}" in result.out.partition("Example:")[2]) == (0, True)
