@@ -20,8 +20,9 @@ lint: .envs/dev/tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .envs/dev/product .envs/torch/ready
+bench: .envs/dev/product .envs/toolkit/ready .envs/torch/ready
 	$(BIN)/python benchmarks/doctor.py .envs/torch
+	$(BIN)/python benchmarks/fix.py $(TREE)
 
 clean:
 	rm -rf .envs

@@ -1,29 +1,37 @@
 """The manual against the product."""
 
+import os
 import re
 import shlex
+import shutil
 
-from support import PROJECT, TORCH
+import pytest
+from conftest import REAL_PATH
+from support import PROJECT, TOOLKIT, TORCH
+
+EXAMPLES = re.findall(r"```console\n\$ (.*?)\n(.*?)```", (PROJECT / "README.md").read_text(), re.DOTALL)
 
 
-def test_the_readmes_first_example_is_real_output(cli):
-    command, *shown = re.search(r"```console\n\$ (.*?)```", (PROJECT / "README.md").read_text(), re.DOTALL)[
-        1
-    ].splitlines()
-    printed = cli(*(TORCH if word == ".venv" else word for word in shlex.split(command)[1:])).out
-    pattern = "\n".join(".*".join(map(re.escape, line.split("..."))) for line in shown)
-    assert re.match(pattern, printed, re.DOTALL)
+@pytest.mark.parametrize(("command", "shown"), EXAMPLES, ids=[command.split()[1] for command, _ in EXAMPLES])
+def test_the_readmes_examples_are_real_output(command, shown, cli, tmp_path, monkeypatch):
+    shutil.copytree(
+        PROJECT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("obj", ".cudafit")
+    )
+    (tmp_path / ".venv").symlink_to(TORCH)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{TOOLKIT / 'bin'}{os.pathsep}{REAL_PATH}")
+    printed = cli(*shlex.split(command)[1:]).out
+    assert re.match(".*".join(map(re.escape, re.split(r"\s*\.\.\.\s*", shown))), printed, re.DOTALL), printed
 
 
 def test_every_problem_code_is_documented():
     source = "".join(path.read_text() for path in (PROJECT / "src").rglob("*.py"))
-    used = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source))
-    documented = set(
-        re.findall(r"^\| `([a-z-]+)`", (PROJECT / "docs" / "problems.md").read_text(), re.MULTILINE)
-    )
+    used = set(re.findall(r'(?:Finding|\.repair|\.record)\(\s*"([a-z-]+)"', source))
+    first_column = re.findall(r"^\| (`.*?) \|", (PROJECT / "docs" / "problems.md").read_text(), re.MULTILINE)
+    documented = set(re.findall(r"`([a-z-]+)`", " ".join(first_column)))
     assert len(used) > 20
     assert used <= documented
-    assert [code for code in documented if f'"{code}"' not in source] == []
+    assert [code for code in documented if f'{code.removeprefix("protobuf")}"' not in source] == []
 
 
 def test_links_lead_somewhere():

@@ -1,4 +1,4 @@
-"""Says whether CUDA code will run on a GPU, from the binaries themselves."""
+"""Gets CUDA code to build and run on the GPU that you have."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Reads source trees and plans the edits that make them build. It writes nothing."""
+"""Reads source trees, plans the edits that make them build, and runs their builds."""

@@ -82,7 +82,7 @@ def _place(plan: Plan, header: str, uses: Sequence[Use], headers: Sequence[str],
             for wrapped in ("cuda_runtime.h", "cuda_runtime_api.h"):
                 plan.tree.put_own(f"include/{wrapped}", Entry(_runtime_wrapper(wrapped, sorted(additions))))
         elif can_inject and library == "cudnn":
-            wrap_cudnn(plan, restoring=True)
+            _wrap_cudnn(plan)
     if not can_inject:
         step = Remedy(f"Include {OWN_FOLDER}/include/{header} in these files, after the CUDA headers.")
         plan.findings.append(Finding(f"{library}-api-removed", "error", message, _places(uses), [step]))
@@ -100,20 +100,13 @@ def _runtime_wrapper(name: str, additions: Sequence[str]) -> bytes:
     ).encode()
 
 
-def wrap_cudnn(plan: Plan, restoring: bool) -> None:
-    library, version = plan.tools.libraries.get("cudnn"), plan.tools.cudnn
+def _wrap_cudnn(plan: Plan) -> None:
+    library = plan.tools.libraries.get("cudnn")
     if library:
         plan.tree.put_own(f"include/{REAL_CUDNN}", Entry(link=str(library.include / "cudnn.h")))
-    numbers = zip(
-        ("MAJOR", "MINOR", "PATCHLEVEL"), (*(version.parts if version else ()), 0, 0, 0), strict=False
-    )
+    real = f'#include "{REAL_CUDNN}"' if library else "#include_next <cudnn.h>"
     text = (
         "/* Added by cudafit: cuDNN's header, and then what it no longer has. */\n"
-        "#pragma GCC system_header\n"
-        + (f'#include "{REAL_CUDNN}"\n' if library else "#include_next <cudnn.h>\n")
-        + '#include "cudafit_cudnn.h"\n' * restoring
-        + "#if 0 /* Old CMake scripts read the version from this file's text. */\n"
-        + "".join(f"#define CUDNN_{name} {number}\n" for name, number in numbers)
-        + "#endif\n"
+        f'#pragma GCC system_header\n{real}\n#include "cudafit_cudnn.h"\n'
     )
     plan.tree.put_own("include/cudnn.h", Entry(text.encode()))

@@ -98,7 +98,11 @@ def build(
                 log.write(line)
                 log.flush()
                 lines.append(line.decode(errors="replace"))
-                if progress and (step := _STEP.search(lines[-1])) and step[0] not in seen:
+                if (
+                    progress
+                    and (step := _STEP.search(re.sub(r"\w+_generated_", "", lines[-1])))
+                    and step[0] not in seen
+                ):
                     seen.add(step[0])
                     progress(len(seen), max(total, len(seen)), step[0])
         return Outcome(shlex.join(command), "".join(lines)) if child.returncode else Outcome()

@@ -164,8 +164,10 @@ def for_cmake(plan: Plan, hook: Document) -> None:
             f'list(INSERT CMAKE_INCLUDE_PATH 0 "{own}/include")',
             f'include_directories(BEFORE "{own}/include")',
         ]
-        # The old FindCUDA puts the toolkit's headers before a folder's, but after these flags.
-        lines.append(f'set(CUDA_NVCC_FLAGS "-I{own}/include" CACHE STRING "")')
+    if plan.tree.own("include/cuda_runtime.h") and tools.include:
+        # FindCUDA gives nvcc these folders first. Projects export them, and a source folder may not be.
+        first = f'"$<BUILD_INTERFACE:{own}/include>"'
+        lines.append(f"set(CUDA_TOOLKIT_INCLUDE {first} {cmake.quoted(tools.include.as_posix())})")
     lines += [f"include_directories(SYSTEM {cmake.quoted(folder)})" for folder in plan.includes]
     folders = [f'"{own}/{name}"' for name in ("lib", "stubs") if plan.tree.has_own(name)]
     if folders := [*folders, *map(cmake.quoted, [*_stubs(plan), *_run_folders(plan)[:1]])]:

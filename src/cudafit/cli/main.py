@@ -20,7 +20,7 @@ _INTERRUPTED = 130
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="cudafit")
 def cli() -> None:
-    """Say whether CUDA code will run on a GPU, from the binaries themselves.
+    """Get CUDA code to build and run on the GPU that you have.
 
     Without a command, cudafit runs doctor.
 

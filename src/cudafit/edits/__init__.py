@@ -1,1 +1,1 @@
-"""The only code that writes users' files."""
+"""The only code that edits users' files."""

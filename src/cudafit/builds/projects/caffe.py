@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from cudafit.builds import compatibility
 from cudafit.builds.architectures import Run, listed_codes
 from cudafit.builds.document import Document, Splice
 from cudafit.builds.plan import Plan
@@ -29,6 +28,7 @@ _OPTIONAL = {
     "USE_LMDB": ("lmdb",),
     "USE_NCCL": ("nccl",),
 }
+_READS_VERSION = re.compile(r"file\(READ \"?\$\{CUDNN_INCLUDE\}/(cudnn(?:_version)?\.h)", re.IGNORECASE)
 _BLAS = {"atlas": "atlas", "open": "openblas", "mkl": "mkl"}
 _LABELS = {"opencv": "OpenCV", "leveldb": "LevelDB", "lmdb": "LMDB", "nccl": "NCCL", "hdf5": "HDF5"}
 
@@ -42,6 +42,7 @@ class Caffe(Project):
         *(name for names in _OPTIONAL.values() for name in names),
         *_BLAS.values(),
         "hdf5",
+        "python2",
     )
     own_ldflags = True
     sets_cmake_targets = True
@@ -128,6 +129,11 @@ class Caffe(Project):
                 reason = "is of a release that this Caffe cannot use" if incompatible else "is not installed"
                 with switching_off(plan, _LABELS[names[0]], reason, "" if incompatible else names[0]):
                     self._switch_off(switch)
+        if "python2" not in installed and any(
+            'set(python_version "2"' in each.text for each in self.cmake_files
+        ):
+            with switching_off(plan, "Python 2 for pycaffe", "is not installed"):
+                cmake.set_switch(self.cmake_files, "BUILD_python", False)
         needed = [name for name, word in _REQUIRED.items() if re.search(word, text, re.IGNORECASE)]
         hdf5 = installed.get("hdf5")
         if hdf5 and not hdf5.reachable and "hdf5" in text.lower():
@@ -190,16 +196,8 @@ class Caffe(Project):
             )
         if self.cmake_hook and any("CUDA_ARCH_NAME" in each.text for each in self.cmake_files):
             self._cmake_architectures(plan)
-        if (
-            self.cmake_hook
-            and plan.tools.cudnn
-            and plan.tools.cudnn.major >= 8
-            and not plan.tree.own("include/cudnn.h")
-        ):
-            with plan.repair(
-                "cudnn-header-not-found", "CMake reads cuDNN's version from cudnn.h, where it no longer is."
-            ):
-                compatibility.wrap_cudnn(plan, restoring=False)
+        if plan.tools.cudnn:
+            self._cmake_cudnn(plan, plan.tools.cudnn.major)
         if not any(
             cmake.is_on(self.cmake_files, name)
             for name in ("USE_CUDNN", "USE_OPENCV", "USE_LEVELDB", "USE_LMDB")
@@ -212,6 +210,25 @@ class Caffe(Project):
                 plan.edit(
                     document, splices, "config-missing", "With every option off, CMake meets an empty list."
                 )
+
+    def _cmake_cudnn(self, plan: Plan, major: int) -> None:
+        header = "cudnn_version.h" if major >= 8 else "cudnn.h"
+        for document in self.cmake_files:
+            reads = _READS_VERSION.finditer(document.text)
+            message = "CMake reads cuDNN's version from a header that does not have it."
+            plan.edit(
+                document, [Splice(*read.span(1), header) for read in reads], "cudnn-header-not-found", message
+            )
+        library = plan.tools.libraries.get("cudnn")
+        if (
+            library
+            and not plan.tools.windows
+            and any("CUDNN_INCLUDE" in each.text for each in self.cmake_files)
+        ):
+            # Caffe exports this folder, which CMake forbids for one inside the tree.
+            plan.cmake_lines.append(
+                f'set(CUDNN_INCLUDE {cmake.quoted(str(library.include))} CACHE PATH "" FORCE)'
+            )
 
     def _cmake_architectures(self, plan: Plan) -> None:
         goals = plan.wanted.goals
