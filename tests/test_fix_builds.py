@@ -167,13 +167,44 @@ def test_the_result_is_checked_and_not_taken_on_trust(fix, tmp_path):
     assert (result.status, result.verdicts, "manual-step" in result.codes("warning")) == (1, ["fails"], True)
 
 
-def test_an_object_without_a_source_is_never_removed(fix, build, tmp_path):
+def test_an_object_that_make_cannot_rebuild_is_left_as_it_was(fix, build, tmp_path):
     write(tmp_path / "k.cu", KERNEL)
     write(tmp_path / "Makefile", "app: k.cu\n\tnvcc -arch=sm_35 k.cu -o app\n")
-    bought = write(tmp_path / "bought.o", build("k.o", "-arch=sm_75").read_bytes())
-    os.utime(bought, (0, 0))
+    bought = write(tmp_path / "prebuilt/k.o", build("k.o", "-arch=sm_75").read_bytes())
+    os.utime(bought, (1000, 1000))
     assert fix(tmp_path, "--gpu=H100", "--build").status == 0
-    assert bought.exists()
+    assert bought.stat().st_mtime == 1000
+
+
+def test_a_program_of_a_sub_make_is_rebuilt(fix, targets, tmp_path):
+    write(tmp_path / "Makefile", "all:\n\t$(MAKE) -C sub\n")
+    write(tmp_path / "sub/Makefile", "app: k.cu\n\tnvcc -arch=sm_75 k.cu -o app\n")
+    write(tmp_path / "sub/k.cu", KERNEL)
+    assert shell("make", tmp_path, with_nvcc=True).returncode == 0
+    assert "stale-objects" in fix(tmp_path, "--gpu=H100", "--write").codes("warning")
+    assert fix(tmp_path, "--gpu=H100", "--build").status == 0
+    assert targets(tmp_path / "sub/app") == {"sm_90"}
+
+
+def test_thrust_an_absent_compiler_and_a_program_outside_the_build_folder(fix, targets, tmp_path):
+    for name, text in {
+        "make/Makefile": "app: k.cu\n\tnvcc -std=c++11 -ccbin /opt/gone/g++-5 -arch=sm_35 k.cu -o app\n",
+        "cmake/CMakeLists.txt": "cmake_minimum_required(VERSION 3.18)\nproject(K CUDA)\nset(CMAKE_CUDA_STANDARD 14)\n"
+        "set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_SOURCE_DIR})\nadd_executable(app k.cu)\n"
+        "target_compile_options(app PRIVATE -gencode arch=compute_35,code=sm_35)\n",
+    }.items():
+        tree = write(tmp_path / name, text).parent
+        write(tree / "k.cu", "#include <thrust/pair.h>\n" + KERNEL)
+        result = fix(tree, "--gpu=H100", "--build")
+        assert (result.status, result.verdicts) == (0, ["runs"]), result.findings[0]
+        assert "sm_90" in targets(tree / "app")
+
+
+def test_a_later_run_keeps_the_libraries_that_an_earlier_one_was_shown(fix, copy, cli):
+    tree = copy(PROJECT / "examples/tinynet")
+    assert fix(tree, "--gpu=H100", "--write").status == 0
+    later = cli("fix", tree, "--gpu=H100", "--cuda-home", TOOLKIT, "--json")
+    assert (later.status, later.json["changes"]) == (0, [])
 
 
 def test_undo_after_a_write_leaves_the_tree_as_it_was(fix, copy, cli):

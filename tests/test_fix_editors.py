@@ -48,6 +48,24 @@ def fixed(cli, tmp_path):
         ),
         ("SM ?= 35\nA = nvcc -arch=sm_$(SM)\n", "SM ?= 90\nA = nvcc -arch=sm_$(SM)\n"),
         ("ARCH = sm_35\nA = nvcc -arch=$(ARCH)\n", "ARCH = sm_90\nA = nvcc -arch=$(ARCH)\n"),
+        (
+            "N = 64\nSM = 35\nA = nvcc -arch=sm_$(SM) -DN=$(N)\n",
+            "N = 64\nSM = 90\nA = nvcc -arch=sm_$(SM) -DN=$(N)\n",
+        ),
+        ("ARCH = sm_35\nA = nvcc -arch $(ARCH)\n", "ARCH = sm_90\nA = nvcc -arch $(ARCH)\n"),
+        (
+            f"A = {OLD} -gencode arch=compute_90a,code=sm_90a\n",
+            f"A = {H100.replace('90', '90a')}\n",
+        ),
+        (
+            "a:\n\tnvcc -arch=sm_35 a.cu && nvcc -arch=sm_35 b.cu\n",
+            "a:\n\tnvcc -arch=sm_90 a.cu && nvcc -arch=sm_90 b.cu\n",
+        ),
+        (
+            "a:\n\twhich nvcc >x; echo nvcc runs; nvcc --version\n\t@cd b && nvcc a.cu\n",
+            f"a:\n\twhich nvcc >x; echo nvcc runs; nvcc --version\n\t@cd b && nvcc {H100_JOINED} a.cu\n",
+        ),
+        ("CC = nvcc\na:\n\t$(CC) a.cu\n", f"CC = nvcc {H100_JOINED}\na:\n\t$(CC) a.cu\n"),
         ("A = nvcc -arch=native\n", "A = nvcc -arch=sm_90\n"),
         (f"A = {OLD}\r\n\r\nB = 1\r\n", f"A = {H100}\r\n\r\nB = 1\r\n"),
     ],
@@ -74,17 +92,30 @@ def test_make(before, after, fixed):
         ),
         (
             f'set(CMAKE_CUDA_FLAGS "${{CMAKE_CUDA_FLAGS}} {OLD}")',
-            f'set(CMAKE_CUDA_FLAGS "${{CMAKE_CUDA_FLAGS}} {H100}")',
+            f'set(CMAKE_CUDA_FLAGS "${{CMAKE_CUDA_FLAGS}} {H100_JOINED}")',
         ),
         (
             f"list(APPEND CUDA_NVCC_FLAGS {OLD} # Kepler\n  {OLD})",
-            f"list(APPEND CUDA_NVCC_FLAGS {H100} # Kepler\n  )",
+            f"list(APPEND CUDA_NVCC_FLAGS {H100_JOINED} # Kepler\n  )",
         ),
         (
             'target_compile_options(a PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-arch=sm_35>")',
             'target_compile_options(a PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:{}>")'.format(
                 H100_JOINED.replace(" ", ";")
             ),
+        ),
+        (
+            "add_custom_command(COMMAND nvcc -arch=sm_35 a.cu COMMAND nvcc -arch=sm_35 b.cu)",
+            "add_custom_command(COMMAND nvcc -arch=sm_90 a.cu COMMAND nvcc -arch=sm_90 b.cu)",
+        ),
+        ("cuda_add_library(a a.cu)", f"list(APPEND CUDA_NVCC_FLAGS {H100_JOINED})\ncuda_add_library(a a.cu)"),
+        (
+            "project(K CUDA)\nadd_library(a a.cu)\nset(CMAKE_CUDA_ARCHITECTURES 90)",
+            'set(CMAKE_CUDA_ARCHITECTURES "90")\nproject(K CUDA)\nadd_library(a a.cu)\nset(CMAKE_CUDA_ARCHITECTURES 90)',
+        ),
+        (
+            "if(CUDA_VERSION VERSION_LESS 11)\nset(F -arch=sm_30)\nelse()\nset(F -arch=sm_52)\nendif()",
+            "if(CUDA_VERSION VERSION_LESS 11)\nset(F -arch=sm_30)\nelse()\nset(F -arch=sm_90)\nendif()",
         ),
         (
             "#[[ set(CMAKE_CUDA_ARCHITECTURES 35) ]]\nproject(K CUDA)",
@@ -117,6 +148,7 @@ def test_a_cmake_default_that_comes_after_the_language_never_applied(fixed):
             'os.environ["TORCH_CUDA_ARCH_LIST"] = "3.5;6.0+PTX"',
             'os.environ["TORCH_CUDA_ARCH_LIST"] = "9.0+PTX"',
         ),
+        ('f("TORCH_CUDA_ARCH_LIST", "Maxwell;Pascal")', 'f("TORCH_CUDA_ARCH_LIST", "9.0+PTX")'),
         (f'os.system("nvcc {OLD} k.cu")', f'os.system("nvcc {H100} k.cu")'),
     ],
 )
@@ -162,7 +194,10 @@ def test_what_is_right_or_guarded_by_a_toolkit_test_is_left_alone(name, text, fi
     ("name", "text"),
     [
         ("Makefile", "X = $(shell ./detect)\nA = nvcc -arch=sm_$(X)\n"),
+        ("Makefile", "A = nvcc -arch=sm_90\nB = -code=sm_35\n"),
+        ("Makefile", f"ifeq ($(CUDA_VERSION),8)\nA = {OLD}\nelse\nA = -arch=sm_52\nendif\n"),
         ("CMakeLists.txt", "project(K CUDA)\nset(CMAKE_CUDA_ARCHITECTURES ${DETECTED})\n"),
+        ("CMakeLists.txt", "project(K)\ncuda_select_nvcc_arch_flags(F Auto)\ncuda_add_library(a a.cu)\n"),
         ("setup.py", f"{EXTENSION}a = [f'-arch=sm_{{detect()}}']\n"),
         ("setup.py", f"{EXTENSION}print 'Python 2'\n"),
         (
@@ -218,6 +253,23 @@ def test_cudnn_leaves_a_visual_studio_projects_definitions_and_nothing_else(bom,
         assert old in text
         text = text.replace(old, new)
     assert path.read_bytes() == bom + text.replace("\n", "\r\n").encode(encoding)
+
+
+def test_a_list_in_an_included_file_feeds_the_makefiles_flags(fixed, tmp_path):
+    write(tmp_path / "Makefile", "include site.conf\nA = nvcc -arch=sm_$(SM)\n")
+    assert (fixed("site.conf", "SM = 35\n"), fixed.result.status) == ("SM = 90\n", 0)
+
+
+def test_a_damaged_visual_studio_file_does_not_stop_a_makefiles_repair(fixed, tmp_path):
+    write(tmp_path / "a.vcxproj", "<Project>CUDA")
+    assert fixed("Makefile", f"A = {OLD}\n") == f"A = {H100}\n"
+    assert "a.vcxproj is not well-formed" in fixed.result.findings[0]["message"]
+
+
+def test_a_makefile_that_wraps_a_setup_py_is_not_the_build(fixed, tmp_path):
+    write(tmp_path / "Makefile", "all:\n\tCUDA_HOME=$(H) python setup.py build\n")
+    fixed("setup.py", EXTENSION)
+    assert fixed.result.json["command"].startswith("python setup.py")
 
 
 def test_common_settings_are_made_from_their_example(cli, tmp_path):

@@ -75,6 +75,7 @@ def test_missing_libraries_are_named_with_their_install_command(caffe, fix):
     assert result.commands == [
         "sudo apt install libprotobuf-dev libgoogle-glog-dev libhdf5-dev libopenblas-dev"
     ]
+    fix("--undo")
     without_wheels = fix(*caffe[:3])
     commands = [remedy["command"] for finding in without_wheels.findings for remedy in finding["remedies"]]
     assert any("cuda-toolkit[cublas,curand]==13.5.*" in command for command in commands)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,6 +27,8 @@ from cudafit.rules.judge import judge
 
 # A use in a source file proves nothing until the compiler meets it: the file may not be part of the build.
 _SETTLED_BY_A_BUILD = ("cuda-api-removed", "cudnn-api-removed")
+# 1985, in nanoseconds: old enough for any source, and within every file system's range.
+_LONG_AGO = 473_400_000 * 10**9
 
 
 def build_and_check(
@@ -55,10 +57,8 @@ def build_and_check(
         with open(log, "xb") as file:
             # The file system's clock, not this process's, dates the products.
             started = log.stat().st_mtime_ns
-            since = _last_edit(plan)
-            if system == "make":
-                for stale in _stale_objects(plan, devices, since):
-                    stale.unlink()
+            since = min(started, _last_edit(plan))
+            dates = _backdate(_stale_output(plan, devices, since)) if system == "make" else {}
             outcome = runner.build(plan.tree, system, file, target.host.environ, progress)
     except OSError as error:
         raise InputError(f"{error.filename or log} cannot be written: {error.strerror}.") from error
@@ -70,8 +70,8 @@ def build_and_check(
         replace(f, severity="warning" if f.severity == "error" else f.severity, undecided=False)
         for f in plan.findings
     ]
-    folder = root / runner.cmake_folder(root) if system == "cmake" else root
-    products = _products(folder, min(started, since) if system == "make" else 0)
+    _restore_dates(dates)
+    products = products_in(root, since, root / runner.cmake_folder(root) if system == "cmake" else None)
     for path in products:
         assessments, findings = judge_artifact(scan_file(os.path.relpath(path), None), devices)
         report.verdicts += [assessment.summary() for assessment in assessments]
@@ -97,35 +97,59 @@ def _why_not(plan: Plan, system: System) -> str:
 def _last_edit(plan: Plan) -> int:
     paths = [
         plan.tree.root / journal.JOURNAL,
-        *(plan.tree.root / document.path for document in plan.tree.named(r"(gnu)?makefile.*|.*\.mk")),
+        *(
+            plan.tree.root / document.path
+            for document in plan.tree.named(r"(gnu)?makefile.*|.*\.mk|CMakeLists\.txt")
+        ),
     ]
     return max((path.stat().st_mtime_ns for path in paths if path.exists()), default=0)
 
 
-def _stale_objects(plan: Plan, devices: Sequence[Device], since: int) -> Iterator[Path]:
-    """Those from before the last change of settings, and those that a command line built for another GPU."""
-    for path in list(runner.objects(plan.tree)):
-        with suppress(DamagedError):
+def _stale_output(plan: Plan, devices: Sequence[Device], since: int) -> Iterator[Path]:
+    """What was built before the last change of settings, or by a command line for another GPU."""
+    for path in {*runner.objects(plan.tree), *map(Path, products_in(plan.tree.root))}:
+        with suppress(DamagedError, OSError):
             binary = read_binary(str(path))
             misfit = any(judge(binary, device).verdict not in ("runs", "no-gpu-code") for device in devices)
-            if binary.format == "object" and (misfit or path.stat().st_mtime_ns <= since):
+            if not path.is_symlink() and (misfit or path.stat().st_mtime_ns <= since):
                 yield path
 
 
-def _products(folder: Path, since: int) -> list[str]:
-    """The programs and libraries with kernels, or the objects where the build links none."""
+def _backdate(paths: Iterable[Path]) -> dict[Path, int]:
+    """Make then builds them again if it can. Deleting would lose those that it cannot."""
+    dates = {path: path.stat().st_mtime_ns for path in paths}
+    for path in dates:
+        with suppress(OSError):
+            os.utime(path, ns=(_LONG_AGO, _LONG_AGO))
+    return dates
+
+
+def _restore_dates(dates: Mapping[Path, int]) -> None:
+    for path, date in dates.items():
+        with suppress(OSError):
+            if path.stat().st_mtime_ns == _LONG_AGO:
+                os.utime(path, ns=(date, date))
+
+
+def products_in(root: Path, since: int = 0, own_build: Path | None = None) -> list[str]:
+    """The programs and libraries with kernels, or the objects where the build links none.
+
+    CMake keeps all of its build folder up to date, so there the date does not matter.
+    """
 
     def skip(entry: os.DirEntry[str]) -> bool:
-        return (
-            entry.name in (OWN_FOLDER, "pyvenv.cfg")
-            or entry.is_symlink()
-            or os.path.exists(f"{entry.path}/pyvenv.cfg")
+        others = ["CMakeCache.txt"] * (own_build not in (None, Path(entry.path)))
+        foreign = any(
+            os.path.exists(f"{entry.path}/{name}") for name in ("pyvenv.cfg", "conda-meta", *others)
         )
+        return entry.name in (OWN_FOLDER, "pyvenv.cfg") or entry.is_symlink() or foreign
 
     found: dict[bool, list[str]] = {True: [], False: []}
-    for path in candidates([(str(folder), skip)]):
+    for path in candidates([(str(root), skip)]):
         with suppress(DamagedError, OSError):
-            if isinstance(path, str) and os.stat(path).st_mtime_ns >= since and "CompilerId" not in path:
+            if not isinstance(path, str) or "CompilerId" in path:
+                continue
+            if own_build in Path(path).parents or os.stat(path).st_mtime_ns >= since:
                 binary = read_binary(path)
                 if binary.format in ("program", "library", "object") and binary.first_with_kernels:
                     found[binary.format != "object"].append(path)

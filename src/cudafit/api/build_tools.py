@@ -15,10 +15,11 @@ from cudafit.builds.planner import main_system
 from cudafit.builds.projects.base import Project
 from cudafit.machine import libraries
 from cudafit.machine.cudnn import find_cudnns
-from cudafit.machine.host import Host
+from cudafit.machine.host import Host, matching
 from cudafit.machine.probe import probe
 from cudafit.machine.toolkits import toolkit_at
 from cudafit.model.building import Tools
+from cudafit.model.changes import OWN_FOLDER
 from cudafit.model.environment import Environment
 from cudafit.model.errors import InputError
 from cudafit.model.machine import Snapshot, Toolkit
@@ -72,6 +73,9 @@ def equip(project: Project, options: BuildOptions) -> tuple[tuple[Tools, Wanted]
         on_path = [each for each in here.toolkits if "PATH" in each.found_by]
         tools.on_path = any(each.home == os.path.realpath(home) for each in on_path)
     places = libraries.prefixes(host, [*filter(None, [home, options.cudnn_home])], options.environment)
+    # What an earlier run linked to stays within reach, even if its environment is not named again.
+    links = matching(project.tree.root / OWN_FOLDER, "lib/*.so")
+    places += [link.readlink().parent.parent for link in links if link.is_symlink()]
     findings = [*choice.findings, *_find_cudnn(project, tools, places, devices, options)]
     if home and not tools.windows and main_system(project, tools.windows) in ("make", "cmake"):
         findings += _find_libraries(project, tools, places, options)

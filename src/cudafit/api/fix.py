@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from cudafit.api.build import build_and_check
+from cudafit.api.build import build_and_check, products_in
 from cudafit.api.build_tools import BuildOptions, equip
 from cudafit.artifacts.scan import Progress
 from cudafit.builds import runner
@@ -103,8 +103,8 @@ def _stale_output(tree: Tree, system: str) -> Sequence[Finding]:
                 remedies=[Remedy("Delete its CMakeCache.txt, or use --build.")],
             )
         ]
-    if system == "make" and next(runner.objects(tree), None):
-        message = "The tree has objects of an earlier build, which make may not rebuild."
+    if system == "make" and (next(runner.objects(tree), None) or products_in(tree.root)):
+        message = "The tree has the output of an earlier build, which make may not rebuild."
         return [
             Finding(
                 "stale-objects",

@@ -31,7 +31,7 @@ class Run:
 
     Runs with the same `variable` add up, unless one assigns in place of appending. `replacement` is
     the text for the wanted targets, or None if they cannot be written here. `branch` holds the conditions
-    that it stands under.
+    that it stands under. It is `guarded` if one tests the toolkit. `live` is that test's result, if known.
     """
 
     start: int
@@ -43,6 +43,7 @@ class Run:
     branch: tuple[str, ...] = ()
     guarded: bool = False
     removal: tuple[int, int] | None = None
+    live: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -144,22 +145,41 @@ def retarget(runs: Sequence[Run], wanted: Wanted) -> tuple[list[Splice], list[Ru
     for run in runs:
         by_variable.setdefault(run.variable, []).append(run)
     splices, manual = [], []
-    for run, keep in (decision for group in by_variable.values() for decision in _decide(group, wanted)):
-        wanted.rejected.update(wanted.refused(run.codes))
-        if not keep:
-            splices.append(Splice(*(run.removal or (run.start, run.end)), ""))
-        elif run.replacement is None:
-            manual.append(run)
-        else:
-            splices.append(Splice(run.start, run.end, run.replacement))
+    for whole in by_variable.values():
+        picks_by_toolkit = any(run.guarded for run in whole)
+        group = [run for run in whole if run.live is not False]
+        codes = {code for run in group for code in run.codes}
+        for run, keep in _decide(group, wanted, picks_by_toolkit):
+            wanted.rejected.update(wanted.refused(run.codes))
+            if not keep:
+                splices.append(Splice(*(run.removal or (run.start, run.end)), ""))
+            elif run.replacement is None:
+                manual.append(run)
+            else:
+                text = _with_suffixes(run.replacement, codes - wanted.refused(codes))
+                splices.append(Splice(run.start, run.end, text))
+        if group and all(run.guarded and not run.live for run in group):
+            suits = any(not wanted.refused(run.codes) for run in group)
+            # Appended targets may only add to those of another variable or file.
+            if not (suits and wanted.is_served_by(codes)) and (
+                len(by_variable) == 1 or not all(run.appends for run in group)
+            ):
+                manual.append(group[0])
     return splices, manual
 
 
-def _decide(runs: list[Run], wanted: Wanted) -> Iterator[tuple[Run, bool]]:
+def _with_suffixes(text: str, codes: set[str]) -> str:
+    """Sources that were built for sm_90a may use instructions that sm_90 lacks."""
+    for major, minor, suffix in re.findall(r"sm_(\d+)(\d)([af])", " ".join(sorted(codes))):
+        text = re.sub(rf"(?<![\d.]){major}\.?{minor}(?![\d.af])", rf"\g<0>{suffix}", text)
+    return text
+
+
+def _decide(runs: list[Run], wanted: Wanted, picks_by_toolkit: bool) -> Iterator[tuple[Run, bool]]:
     """Each run that must change, with True to rewrite it and False to remove it."""
-    free = [run for run in runs if not run.guarded]
-    if len(free) < len(runs) and wanted.is_served_by({code for run in runs for code in run.codes}):
-        # The project picks its targets by toolkit itself, so only what nvcc would refuse is touched.
+    free = [run for run in runs if not run.guarded or run.live]
+    if picks_by_toolkit and wanted.is_served_by({code for run in runs for code in run.codes}):
+        # Only what nvcc would refuse is touched.
         yield from ((run, True) for run in free if wanted.refused(run.codes))
         return
     has_base = any(not run.branch for run in free)

@@ -75,17 +75,20 @@ def _places(uses: Sequence[Use]) -> list[str]:
 def _place(plan: Plan, header: str, uses: Sequence[Use], headers: Sequence[str], can_inject: bool) -> None:
     library = {"cudafit_cudnn.h": "cudnn", "coded_stream.h": "protobuf"}.get(header, "cuda")
     message, name = _removal(plan, library, uses), "google/protobuf/io/" * (library == "protobuf") + header
+    content = Entry((_HEADERS / header).read_bytes())
+    if not can_inject:
+        plan.tree.put_own(f"include/{name}", content)
+        step = Remedy(f"Include {OWN_FOLDER}/include/{header} in these files, after the CUDA headers.")
+        plan.findings.append(Finding(f"{library}-api-removed", "error", message, _places(uses), [step]))
+        return
     with plan.repair(f"{library}-api-removed", message, evidence=_places(uses)[:3]):
-        plan.tree.put_own(f"include/{name}", Entry((_HEADERS / header).read_bytes()))
-        if can_inject and library == "cuda":
+        plan.tree.put_own(f"include/{name}", content)
+        if library == "cuda":
             additions = [each for each in headers if each in ("cudafit_runtime.h", "cudafit_properties.h")]
             for wrapped in ("cuda_runtime.h", "cuda_runtime_api.h"):
                 plan.tree.put_own(f"include/{wrapped}", Entry(_runtime_wrapper(wrapped, sorted(additions))))
-        elif can_inject and library == "cudnn":
+        elif library == "cudnn":
             _wrap_cudnn(plan)
-    if not can_inject:
-        step = Remedy(f"Include {OWN_FOLDER}/include/{header} in these files, after the CUDA headers.")
-        plan.findings.append(Finding(f"{library}-api-removed", "error", message, _places(uses), [step]))
 
 
 def _runtime_wrapper(name: str, additions: Sequence[str]) -> bytes:

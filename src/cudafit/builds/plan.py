@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -23,6 +23,7 @@ _TOOLKIT_PATH = re.compile(
     r"(?:/(?:usr/local|opt)/cuda(?:-[\d.]*\d)?(?![\w.-])|(?:/[\w.+-]+)+?(?=/bin/nvcc\b))",
     re.ASCII,
 )
+_CODE = re.compile(r"(?<![\w./-])(?:sm|compute)_\d{2,3}[af]?(?![\w./:-])", re.ASCII)
 _SHOWN_LINE = 160
 
 
@@ -91,18 +92,28 @@ class Plan:
     @property
     def lacks_target(self) -> str:
         targets = listed(Target(goal.capability) for goal in self.wanted.goals)
-        return f"The build does not compile for {targets}."
+        return f"The build does not compile for {targets}, the closest target in CUDA {self.tools.cuda}."
 
-    def manual(self, document: Document, position: int, value: str) -> None:
-        """Reports architectures that are computed, and so cannot be edited safely."""
+    def manual(
+        self, document: Document, position: int, value: str, why: str = "computes its architectures"
+    ) -> None:
+        """Reports architectures that cannot be edited safely, once for each line."""
         self.has_architectures = True
+        place = document.place(position)
+        if any(finding.message.startswith(f"{place} ") for finding in self.findings):
+            return
         start = document.text.rfind("\n", 0, position) + 1
         line = plain(document.text[start:].partition("\n")[0]).strip()[:_SHOWN_LINE]
-        message = (
-            f"{document.place(position)} computes its architectures, so cudafit cannot edit them safely."
-        )
+        message = f"{place} {why}, so cudafit cannot edit it safely."
         step = Remedy("Make sure that it yields this, and no target that the toolkit lacks:", value)
         self.findings.append(Finding("manual-step", "warning", message, [line], [step], undecided=True))
+
+    def report_refused(self, document: Document, ranges: Iterable[tuple[int, int]]) -> None:
+        """For what the edits left: a spelling that no editor knows must not pass for repaired."""
+        for start, end in ranges:
+            if refused := self.wanted.refused(set(_CODE.findall(document.text, start, end))):
+                why = f"names {min(refused)} in an unusual way"
+                self.manual(document, start, self.wanted.spelled("nvcc"), why)
 
     def stale_toolkit_paths(self, document: Document, start: int, end: int) -> Iterator[tuple[int, int]]:
         """The ranges that name another toolkit than the chosen one."""

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
-from cudafit.builds import compatibility, settings
+from cudafit.builds import compatibility, settings, thrust
 from cudafit.builds.plan import Plan
 from cudafit.builds.projects.base import Project
 from cudafit.builds.projects.caffe import Caffe
 from cudafit.builds.projects.darknet import Darknet
 from cudafit.builds.projects.mxnet import MXNet
-from cudafit.builds.systems import cmake, make, msbuild, setuptools
+from cudafit.builds.systems import cmake, make, make_targets, msbuild, setuptools
 from cudafit.builds.tree import Tree
 from cudafit.model.errors import InputError
+from cudafit.model.report import Finding
 
 System = Literal["make", "cmake", "msbuild", "setuptools", ""]
 PROJECTS = (MXNet, Darknet, Caffe, Project)
@@ -29,8 +31,12 @@ def recognise(tree: Tree) -> Project:
 
 def main_system(project: Project, windows: bool) -> System:
     """The one that --build uses. The others are edited too."""
+    top = make.top(project.tree) if project.make_hook and not windows else None
+    wraps_script = (
+        top and project.scripts and re.search(r"^\t.*(setup\.py|pip3? install)", top.text, re.MULTILINE)
+    )
     present: dict[System, object] = {
-        "make": not windows and project.make_hook and make.top(project.tree),
+        "make": top and not wraps_script,
         "cmake": project.cmake_hook,
         "setuptools": project.scripts,
         "msbuild": project.visual_studio,
@@ -40,11 +46,17 @@ def main_system(project: Project, windows: bool) -> System:
 
 def make_plan(plan: Plan, project: Project) -> None:
     plan.links_cuda = bool(project.linked or project.needs)
+    plan.findings += [
+        Finding("manual-step", "warning", f"{reason} It is left as it is.", undecided=True)
+        for reason in project.unreadable.values()
+    ]
     project.prepare(plan)
-    for document in project.makefiles:
-        make.fix(plan, document)
-    if project.make_hook and not plan.has_architectures:
-        make.give_architectures(plan, project.make_hook)
+    makefiles = project.makefiles
+    make_targets.fix(plan, makefiles)
+    for document in makefiles:
+        if not plan.has_architectures:
+            make_targets.give_architectures(plan, document)
+        make.fix_paths(plan, document)
     cmake.fix(plan, project.cmake_files, project.sets_cmake_targets)
     msbuild.fix(plan, project.visual_studio)
     for document in project.scripts:
@@ -54,18 +66,15 @@ def make_plan(plan: Plan, project: Project) -> None:
     if project.scans_sources:
         compatibility.restore(plan, "cudnn" in project.libraries or project.switches_cudnn, can_inject)
     project.adjust(plan)
+    if type(project) is Project:
+        for document in makefiles:
+            plan.report_refused(document, make_targets.unguarded_code(document))
+        for document in project.cmake_files:
+            plan.report_refused(document, cmake.unguarded_code(document))
     if can_inject:
-        _find_thrust(plan, project)
+        thrust.fix(plan, project.includes, makefiles, project.cmake_files)
         settings.link_libraries(plan, sorted({*project.libraries, "cudnn"}))
     if make_hook:
         settings.for_make(plan, make_hook, project.own_ldflags)
     if cmake_hook:
         settings.for_cmake(plan, cmake_hook)
-
-
-def _find_thrust(plan: Plan, project: Project) -> None:
-    """CUDA 13 moved Thrust and CUB into a folder that only nvcc searches."""
-    suffixes = project.includes.get("thrust", set()) | project.includes.get("cub", set())
-    folder = plan.tools.include / "cccl" if plan.tools.include else None
-    if suffixes - {".cu", ".cuh"} and folder and folder.is_dir():
-        plan.includes.append(str(folder))

@@ -48,7 +48,7 @@ def build_command(system: System, root: Path) -> str:
 
 
 def objects(tree: Tree) -> Iterator[Path]:
-    """The objects that the tree's sources can make again. Any other may be all that the user has of it."""
+    """The objects that are named after one of the tree's sources."""
     stems = {os.path.basename(path).partition(".")[0] for path in tree.files if _SOURCE.search(path)}
     for folder, folders, names in os.walk(tree.root):
         # Caffe hides its objects in .build_release. CMake looks after its own.
@@ -108,11 +108,8 @@ def build(
         return Outcome(shlex.join(command), "".join(lines)) if child.returncode else Outcome()
 
     if system == "make":
-        # A program that is compiled in one step has no object to remove, so its sources count as new.
-        built = {path.name.partition(".")[0] for path in objects(tree)}
-        sources = [path for path in tree.files if path.endswith(".cu") and Path(path).stem not in built]
         # Old Makefiles race when run in parallel. Running again alone settles that, and untangles the errors.
-        first = run(["make", f"-j{jobs}", *(f"--what-if={path}" for path in sources[:2000])])
+        first = run(["make", f"-j{jobs}"])
         return run(["make"]) if first.failed else first
     folder = cmake_folder(tree.root)
     _prepare_cmake(tree.root / folder)

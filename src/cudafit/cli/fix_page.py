@@ -50,8 +50,9 @@ def _closing(report: FixReport) -> str:
     if report.verdicts and not report.exit_status:
         return f"It is built, and checked. From now on, `{report.command}` builds it without cudafit."
     if report.written:
-        then = f" Build with `{report.command}`." if report.command and not report.log else ""
+        ready = report.command and not report.log and report.exit_status != 1
+        then = f" Build with `{report.command}`." if ready else ""
         return f"Wrote {counted(len(report.changes), 'file')}; `cudafit fix --undo` takes that back.{then}"
     if report.changes:
         return "Nothing was changed. Add --write to make these changes, or --build to build as well."
-    return "No file needs a change."
+    return "cudafit has no edit to make for this." if report.exit_status else "No file needs a change."

@@ -84,6 +84,7 @@ def undo(root: Path) -> tuple[list[Change], list[str]]:
         undone += steps.pop().changes
         _save(root, steps)
     _remove_temporary(root, JOURNAL)
+    _remove(root, BUILD_LOG)
     return undone, []
 
 

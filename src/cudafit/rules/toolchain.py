@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cudafit.model.machine import Compiler, Cudnn, Snapshot, Toolkit
 from cudafit.model.report import Finding, Remedy
 from cudafit.model.versions import Version
@@ -59,6 +61,11 @@ def choose_toolkit(
     first = faults[0]
     evidence = [*first.evidence, *(fault.message for fault in faults[1:])]
     cures = first.remedies if first.code == "host-compiler-unsupported" else advice
+    if first.code == "driver-too-old":
+        cures = [
+            *advice,
+            *(replace(cure, text=f"Or keep this toolkit. {cure.text}") for cure in first.remedies[:1]),
+        ]
     return Choice(None, [Finding(first.code, "error", first.message, evidence, cures)])
 
 

@@ -12,10 +12,15 @@ from cudafit.builds.plan import Plan
 from cudafit.builds.systems import cmake, make, msbuild, setuptools
 from cudafit.builds.tree import Tree
 from cudafit.builds.usage import included_libraries
+from cudafit.model.errors import InputError
 from cudafit.model.report import Finding, Remedy
 from cudafit.rules.toolchain import Limits
 
 _MENTIONS_CUDA = re.compile(r"nvcc|cuda|\.cu\b|-gencode", re.IGNORECASE)
+# A Makefile that only says CUDA_VISIBLE_DEVICES runs things, and builds none.
+_BUILDS_CUDA = re.compile(
+    r"nvcc|\.cu\b|-gencode|-arch[= ](sm_|native)|/cuda|-lcud|CUDA_?(HOME|PATH|DIR|ROOT|ARCH)", re.IGNORECASE
+)
 _LINKED = re.compile(r"(?:-l|CUDA::)(cublas|curand|cufft|cusparse|cusolver|cudnn|cudart|cuda)(?:_driver)?\b")
 
 
@@ -39,7 +44,7 @@ class Project:
 
     @property
     def makefiles(self) -> list[Document]:
-        return _if_any_mentions_cuda(make.documents(self.tree))
+        return _if_any_mentions_cuda(make.documents(self.tree), _BUILDS_CUDA)
 
     @property
     def cmake_files(self) -> list[Document]:
@@ -47,7 +52,24 @@ class Project:
 
     @property
     def visual_studio(self) -> list[Document]:
-        return _if_any_mentions_cuda(msbuild.documents(self.tree))
+        return [
+            each
+            for each in _if_any_mentions_cuda(msbuild.documents(self.tree))
+            if each not in self.unreadable
+        ]
+
+    @cached_property
+    def unreadable(self) -> dict[Document, str]:
+        """A damaged Visual Studio file must not stop the repair of another build system."""
+        reasons = {}
+        for document in _if_any_mentions_cuda(msbuild.documents(self.tree)):
+            try:
+                msbuild.elements(document)
+            except InputError as error:
+                if not (make.top(self.tree) or cmake.top(self.tree)):
+                    raise
+                reasons[document] = str(error)
+        return reasons
 
     @property
     def scripts(self) -> list[Document]:
@@ -83,8 +105,10 @@ class Project:
         """Runs after the edits that suit any project, and before the settings are generated."""
 
 
-def _if_any_mentions_cuda(documents: list[Document]) -> list[Document]:
-    return documents if any(_MENTIONS_CUDA.search(document.text) for document in documents) else []
+def _if_any_mentions_cuda(
+    documents: list[Document], mention: re.Pattern[str] = _MENTIONS_CUDA
+) -> list[Document]:
+    return documents if any(mention.search(document.text) for document in documents) else []
 
 
 def gpu_on(plan: Plan) -> AbstractContextManager[None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from cudafit.builds import thrust
 from cudafit.builds.architectures import Run, listed_codes
 from cudafit.builds.document import Document, Splice
 from cudafit.builds.plan import Plan
@@ -179,21 +180,8 @@ class Caffe(Project):
         return True
 
     def adjust(self, plan: Plan) -> None:
-        if (config := self._config) and plan.tools.cuda.major >= 13:
-            old = [
-                m
-                for line in make.lines(config)
-                for m in re.compile(r"(?<=-std=)(c|gnu)\+\+(0x|11|14)").finditer(
-                    config.text, line.start, line.end
-                )
-            ]
-            splices = [Splice(*match.span(2), "17") for match in old]
-            plan.edit(
-                config,
-                splices,
-                "cuda-api-removed",
-                "CUDA 13's Thrust needs C++17, and the build asks for less.",
-            )
+        if config := self._config:
+            thrust.raise_standard(plan, config, ((line.start, line.end) for line in make.lines(config)))
         if self.cmake_hook and any("CUDA_ARCH_NAME" in each.text for each in self.cmake_files):
             self._cmake_architectures(plan)
         if plan.tools.cudnn:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from cudafit.builds.architectures import COMPUTED, TOOLKIT_TEST, Run, flag_runs, listed_codes
 from cudafit.builds.document import Document, Splice
 from cudafit.builds.plan import Plan
+from cudafit.builds.systems.cmake_conditions import holds
 from cudafit.builds.tree import Tree
 
 _TOKEN = re.compile(
@@ -19,6 +21,7 @@ _TOKEN = re.compile(
 )
 _ARCHITECTURES = re.compile(r"\w*CUDA_ARCHITECTURES|TORCH_CUDA_ARCH_LIST")
 _STANDARD = "CMAKE_CUDA_ARCHITECTURES"
+_EDITS_TEXT = (["REMOVE_ITEM"], ["REPLACE"], ["REGEX"], ["FILTER"], ["FIND"])
 _TRUE = ("ON", "TRUE", "1", "YES", "Y")
 
 
@@ -144,9 +147,25 @@ def fix(plan: Plan, documents: Sequence[Document], targets_set: bool = False) ->
         if main and uses_language and not computed:
             with plan.repair("arch-not-in-binary", plan.lacks_target):
                 insert_before_project(main, f'set({_STANDARD} "{plan.wanted.spelled("cmake")}")')
+        for document in documents if not computed else ():
+            _give_find_cuda_flags(plan, document)
     for document in documents:
         plan.retarget(document, runs[document])
         fix_paths(plan, document)
+
+
+def unguarded_code(document: Document) -> Iterator[tuple[int, int]]:
+    """The arguments that may reach nvcc, whatever its version."""
+    for command in _live(list(commands(document))):
+        if not command.guarded and command.name != "message" and command.words[:1] not in _EDITS_TEXT:
+            yield from ((argument.start, argument.end) for argument in command.arguments)
+
+
+def _give_find_cuda_flags(plan: Plan, document: Document) -> None:
+    line = f"list(APPEND CUDA_NVCC_FLAGS {plan.wanted.spelled('nvcc')})\n"
+    users = [each for each in commands(document) if each.name.startswith(("cuda_add_", "cuda_compile"))]
+    splices = [Splice(command.start, command.start, line) for command in users[:1]]
+    plan.edit(document, splices, "arch-not-in-binary", plan.lacks_target)
 
 
 def fix_paths(plan: Plan, document: Document) -> None:
@@ -169,11 +188,19 @@ def _enables_cuda(command: Command) -> bool:
 
 
 def _live(every: list[Command]) -> list[Command]:
-    """Enabling CUDA defines the architectures, so a later default for undefined ones never applies."""
-    enabled = next((command.start for command in every if _enables_cuda(command)), None)
-    dead = re.compile(rf"NOT (DEFINED )?{_STANDARD}\b", re.IGNORECASE)
+    """Leaves out the architectures that come too late to apply."""
+    # Enabling CUDA defines them, which defeats a later default.
+    enabled = next((command.start for command in every if _enables_cuda(command)), math.inf)
+    default = re.compile(rf"NOT (DEFINED )?{_STANDARD}\b", re.IGNORECASE)
+    # A target takes the value that the variable has when it is added.
+    adding = ("add_executable", "add_library", "add_subdirectory", "include")
+    last = next((each for each in reversed(every) if each.name in adding), None)
+    added = last.start if last and last.name in adding[:2] else math.inf
     return [
-        c for c in every if enabled is None or c.start < enabled or not any(map(dead.search, c.conditions))
+        command
+        for command in every
+        if not (command.start > enabled and any(map(default.search, command.conditions)))
+        and not (command.start > added and command.name == "set" and command.words[:1] == [_STANDARD])
     ]
 
 
@@ -194,6 +221,7 @@ def _is_computed(command: Command) -> bool:
     dynamic = any("$" in value.text for value in values) or any(
         COMPUTED.search(word) for word in command.words
     )
+    dynamic |= command.name == "cuda_select_nvcc_arch_flags"
     return dynamic and not command.guarded and command.name != "message"
 
 
@@ -201,6 +229,7 @@ def _runs(plan: Plan, document: Document, command: Command) -> Iterator[Run]:
     if not command.arguments or command.name == "message":
         return
     text, branch = document.text, command.conditions
+    live = holds([each for each in branch if TOOLKIT_TEST.search(each)], plan.tools.cuda)
     variable, values = _architecture_values(command)
     written = " ".join(value.text for value in values)
     if codes := listed_codes(written):
@@ -217,6 +246,7 @@ def _runs(plan: Plan, document: Document, command: Command) -> Iterator[Run]:
             command.name == "list",
             branch,
             command.guarded,
+            live=live,
         )
         return
     words = command.words
@@ -229,8 +259,12 @@ def _runs(plan: Plan, document: Document, command: Command) -> Iterator[Run]:
         # Inside one argument, flags are a list unless the argument is itself a command line.
         is_list = ";" in holder or "$<" in holder or (holder[0] == '"' and " " not in holder)
         separator = ";" if is_list and not variable.startswith("CMAKE_CUDA_FLAGS") else " "
-        flags = separator.join(plan.wanted.flags(like=text[start:end] if separator == " " else ""))
-        yield Run(start, end, codes, flags, variable, appends or index > 0, branch, command.guarded)
+        # CMake drops repeated options, so each -gencode must be one word with its value.
+        like = text[start:end].replace("-gencode ", "-gencode=") if separator == " " else ""
+        flags = separator.join(plan.wanted.flags(like))
+        calls = sum(each.text == "COMMAND" for each in command.arguments if each.start < start)
+        owner = f"@{command.start} {calls}" if calls else variable
+        yield Run(start, end, codes, flags, owner, appends or index > 0, branch, command.guarded, live=live)
 
 
 def _flags_outside_comments(text: str, command: Command) -> Iterator[tuple[int, int, set[str]]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from xml.parsers import expat
 from xml.sax.saxutils import escape
 
-from cudafit.builds.architectures import Run
+from cudafit.builds.architectures import Run, flag_runs
 from cudafit.builds.document import Document, Splice
 from cudafit.builds.plan import Plan
 from cudafit.builds.tree import Tree
@@ -159,14 +159,20 @@ def _runs(plan: Plan, document: Document, properties: set[str], defined: set[str
     for element in elements(document, "CodeGeneration", *properties):
         value, variable = element.value(document), f"@{element.start}"
         guarded = re.search(r"Cuda\w*Version", element.conditions, re.IGNORECASE) is not None
-        if pairs := _PAIRS.search(value):
-            codes = set(re.findall(r"(?:sm|compute)_\d+[af]?", pairs[0]))
-            start = element.start + pairs.end() - len(pairs[0].lstrip())
-            yield Run(start, element.start + pairs.end(), codes, wanted, variable, guarded=guarded)
+        if _PAIRS.search(value):
+            for pairs in _PAIRS.finditer(value):
+                codes = set(re.findall(r"(?:sm|compute)_\d+[af]?", pairs[0]))
+                start = element.start + pairs.end() - len(pairs[0].lstrip())
+                yield Run(start, element.start + pairs.end(), codes, wanted, variable, True, guarded=guarded)
         elif not value.strip():
             yield Run(element.start, element.end, set(), element.holding(wanted).text, variable)
         elif not guarded and not all(name.lower() in defined for name in re.findall(r"\$\(([^)]*)\)", value)):
             plan.manual(document, element.start, wanted)
+    for element in elements(document, "AdditionalOptions"):
+        for start, end, codes in flag_runs(document.text, element.start, element.end):
+            # These add to CodeGeneration, so only those that nvcc would refuse matter.
+            if plan.wanted.refused(codes):
+                yield Run(start, end, codes, plan.wanted.spelled("nvcc"), f"@{start}")
 
 
 def _missing_configurations(plan: Plan, document: Document) -> Iterator[Splice]:

@@ -15,6 +15,7 @@ from cudafit.builds.plan import Plan
 from cudafit.builds.tree import Tree
 
 _ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
+_FAMILIES = re.compile(r"Kepler|Maxwell|Pascal|Volta|Turing|Ampere|Ada\b|Hopper|Blackwell")
 _SPECIFICATION = re.compile(r"arch=compute_\d+[af]?,code=\S+")
 
 
@@ -67,9 +68,8 @@ def fix(plan: Plan, document: Document) -> None:
         script = _Script(document)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         line = getattr(error, "lineno", None) or 1
-        plan.manual(
-            document, sum(map(len, document.text.splitlines(True)[: line - 1])), plan.wanted.spelled("nvcc")
-        )
+        position = sum(map(len, document.text.splitlines(True)[: line - 1]))
+        plan.manual(document, position, plan.wanted.spelled("nvcc"), "is not valid Python 3")
         return
     runs = sorted([*_list_runs(plan, script), *_string_runs(plan, script)], key=lambda run: run.start)
     computed = list(_computed(script))
@@ -172,7 +172,8 @@ def _string_runs(plan: Plan, script: _Script) -> Iterator[Run]:
             if isinstance(parent, ast.Assign)
             else ""
         )
-        if _ARCH_LIST in siblings and (codes := listed_codes(value)):
+        codes = listed_codes(value) or set()
+        if _ARCH_LIST in siblings and (codes or _FAMILIES.search(value)):
             yield _alone(script, node, span, codes, script.literal(node, wanted.spelled("torch")))
         elif " " in value:
             for start, end, codes in flag_runs(text, *span):
