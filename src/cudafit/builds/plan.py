@@ -78,7 +78,8 @@ class Plan:
         self.wanted.rejected.clear()
         splices, manual = retarget(runs, self.wanted)
         for run in manual:
-            self.manual(document, run.start, self.wanted.spelled("nvcc"))
+            why = "picks its targets by the toolkit's version" if run.guarded else "may hold only one target"
+            self.manual(document, run.start, self.wanted.spelled("nvcc"), why)
         numbers = {int(code.partition("_")[2].rstrip("af")) for code in self.wanted.rejected}
         newest = max((int(name) for name in self.wanted.offered or () if name.isdigit()), default=0)
         if numbers:
@@ -92,7 +93,9 @@ class Plan:
     @property
     def lacks_target(self) -> str:
         targets = listed(Target(goal.capability) for goal in self.wanted.goals)
-        return f"The build does not compile for {targets}, the closest target in CUDA {self.tools.cuda}."
+        is_exact = all(finding.code != "arch-unknown-to-toolkit" for finding in self.findings)
+        closest = "" if is_exact else f", the closest that CUDA {self.tools.cuda} has"
+        return f"The build does not compile for {targets}{closest}."
 
     def manual(
         self, document: Document, position: int, value: str, why: str = "computes its architectures"
