@@ -23,6 +23,7 @@ lint: .envs/dev/tools
 bench: .envs/dev/product .envs/toolkit/ready .envs/torch/ready
 	$(BIN)/python benchmarks/doctor.py .envs/torch
 	$(BIN)/python benchmarks/fix.py $(TREE)
+	$(BIN)/python benchmarks/logs.py
 
 clean:
 	rm -rf .envs

@@ -9,6 +9,8 @@ import pytest
 from conftest import REAL_PATH
 from support import PROJECT, TOOLKIT, TORCH
 
+from cudafit.knowledge.problems import problems
+
 EXAMPLES = re.findall(r"```console\n\$ (.*?)\n(.*?)```", (PROJECT / "README.md").read_text(), re.DOTALL)
 
 
@@ -24,14 +26,14 @@ def test_the_readmes_examples_are_real_output(command, shown, cli, tmp_path, mon
     assert re.match(".*".join(map(re.escape, re.split(r"\s*\.\.\.\s*", shown))), printed, re.DOTALL), printed
 
 
-def test_every_problem_code_is_documented():
+def test_every_problem_code_is_documented(cli):
     source = "".join(path.read_text() for path in (PROJECT / "src").rglob("*.py"))
     used = set(re.findall(r'(?:Finding|\.repair|\.record)\(\s*"([a-z-]+)"', source))
-    first_column = re.findall(r"^\| (`.*?) \|", (PROJECT / "docs" / "problems.md").read_text(), re.MULTILINE)
-    documented = set(re.findall(r"`([a-z-]+)`", " ".join(first_column)))
     assert len(used) > 20
-    assert used <= documented
-    assert [code for code in documented if f'{code.removeprefix("protobuf")}"' not in source] == []
+    assert used <= set(problems())
+    silent = [code for code, problem in problems().items() if not problem.signatures]
+    assert [code for code in silent if f'{code.removeprefix("protobuf")}"' not in source] == []
+    assert cli("explain", "--reference").out == (PROJECT / "docs/problems.md").read_text()
 
 
 def test_links_lead_somewhere():

@@ -8,11 +8,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cudafit.api.check import check
     from cudafit.api.doctor import doctor
+    from cudafit.api.explain import explain
     from cudafit.model.errors import InputError
-    from cudafit.model.report import CheckReport, DoctorReport, Finding
+    from cudafit.model.report import CheckReport, DoctorReport, ExplainReport, Finding
 
-__all__ = ["CheckReport", "DoctorReport", "Finding", "InputError", "check", "doctor"]
-_MODULES = {"check": "api.check", "doctor": "api.doctor", "InputError": "model.errors"}
+__all__ = [
+    "CheckReport",
+    "DoctorReport",
+    "ExplainReport",
+    "Finding",
+    "InputError",
+    "check",
+    "doctor",
+    "explain",
+]
+_MODULES = {
+    "check": "api.check",
+    "doctor": "api.doctor",
+    "explain": "api.explain",
+    "InputError": "model.errors",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace as replace_field
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from cudafit.api.check import judge_artifact
+from cudafit.api.explain import explain_sightings, search_log
 from cudafit.api.target import TargetOptions
 from cudafit.artifacts.scan import Progress, scan_file
 from cudafit.artifacts.walk import candidates
@@ -64,7 +66,7 @@ def build_and_check(
         raise InputError(f"{error.filename or log} cannot be written: {error.strerror}.") from error
     if outcome.failed:
         failure = build_failure(outcome.output, str(log), plan.knowledge, plan.install_command)
-        plan.findings.insert(0, failure)
+        plan.findings[:0] = _explained(failure, log, replace_field(target, cuda=_known_release(plan)))
         return
     plan.findings[:] = [
         replace(f, severity="warning" if f.severity == "error" else f.severity, undecided=False)
@@ -81,6 +83,22 @@ def build_and_check(
         plan.findings.append(
             Finding("no-gpu-code", "warning", message, [f"The log is {log}"], undecided=True)
         )
+
+
+def _known_release(plan: Plan) -> str | None:
+    return str(plan.tools.cuda) if plan.knowledge.toolkit(plan.tools.cuda) else None
+
+
+def _explained(failure: Finding, log: Path, target: TargetOptions) -> list[Finding]:
+    """As `explain` words it, less the advice to run the command that has just failed."""
+    found = explain_sightings(search_log(log), target).findings
+    return [
+        replace(
+            each, remedies=[*(r for r in each.remedies if "cudafit fix" not in r.command), *failure.remedies]
+        )
+        for each in found
+        if each.severity == "error"
+    ] or [failure]
 
 
 def _why_not(plan: Plan, system: System) -> str:

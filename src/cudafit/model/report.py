@@ -159,6 +159,26 @@ class FixReport(Report, kw_only=True):
     verdicts: list[PathVerdict] = []
 
 
+class Fact(Struct, frozen=True):
+    """`name` is gpu (a capability), driver, toolkit, runtime, cudnn or fault."""
+
+    name: str
+    value: str
+    source: str
+
+
+class ExplainReport(Report, kw_only=True):
+    """`facts` are those that the explanation used."""
+
+    facts: list[Fact] = []
+
+
+class RunReport(ExplainReport, kw_only=True):
+    """`status` is the command's, as a shell would give it."""
+
+    status: int = 0
+
+
 class EnvironmentSummary(Struct, frozen=True):
     """`packages` maps each package with device code to its version."""
 

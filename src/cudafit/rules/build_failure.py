@@ -1,4 +1,4 @@
-"""Names the cause of a failed build from its output."""
+"""Describes a failed build whose output shows no GPU problem."""
 
 from __future__ import annotations
 
@@ -16,13 +16,6 @@ _MISSING = re.compile(
     r"|(\w+): (?:No such file|not found|Command not found)"
 )
 _SIGNATURES = (
-    (
-        r"Unsupported gpu architecture",
-        "arch-dropped-by-toolkit",
-        "nvcc refused a target that cudafit could not edit",
-    ),
-    (r"unsupported (GNU|clang) version", "host-compiler-unsupported", "nvcc refused the host compiler"),
-    (r"cudnn\.h: No such file", "cudnn-header-not-found", "cuDNN's header was not found"),
     (r"cannot find -l", "link-library-not-found", "a library was not found"),
     (r"\.h\w*: No such file", "build-failed", "a header was not found"),
     (r"No space left on device", "build-failed", "the disk is full"),

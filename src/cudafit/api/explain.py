@@ -1,0 +1,147 @@
+"""What does this error mean, and what do I do?"""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import BinaryIO
+
+from cudafit.api.target import Machine, PathName, TargetOptions
+from cudafit.formats.log import BLOCK, LogSearch
+from cudafit.knowledge.problems import problems
+from cudafit.model.errors import InputError
+from cudafit.model.logs import Sightings
+from cudafit.model.report import ExplainReport, Fact, Finding
+from cudafit.rules import diagnosis
+from cudafit.rules.log_facts import HERE, OPTIONS, Facts, facts_in
+
+_GZIP = b"\x1f\x8b"
+
+
+def explain(
+    log: PathName | BinaryIO | None = None,
+    *,
+    text: str | None = None,
+    gpu: str | Iterable[str] | None = None,
+    driver: str | None = None,
+    cuda: str | None = None,
+    cudnn: str | None = None,
+    snapshot: PathName | Iterable[PathName] | None = None,
+) -> ExplainReport:
+    """Explains a log, as `cudafit explain` does.
+
+    `log` is a path, a binary stream, a problem code, or a pasted message. `text` is always the log itself.
+    Raises InputError for a bad option or a log that cannot be read.
+    """
+    options = TargetOptions(gpu, driver, cuda, cudnn, snapshot)
+    if isinstance(log, str) and not os.path.lexists(log):
+        if (code := log.strip().lower().replace("_", "-")) in problems():
+            return ExplainReport(findings=[page_of(code)])
+        if _is_message(log):
+            log, text = None, log
+    if text is not None:
+        log = io.BytesIO(text.encode(errors="replace"))
+    if log is None:
+        raise InputError("Name a log, a problem code or a message.")
+    return explain_sightings(search_log(log), options)
+
+
+def page_of(code: str) -> Finding:
+    problem = problems()[code]
+    message = f"{problem.meaning} {problem.cause}".strip()
+    examples = [f"As in: {example.splitlines()[0]}" for example in problem.matches]
+    sources = [f"Source: {source}" for source in problem.sources]
+    return Finding(code, "note", message, [*examples, *sources], diagnosis.remedies(problem))
+
+
+def explain_sightings(sightings: Sightings, options: TargetOptions) -> ExplainReport:
+    knowledge = options.knowledge
+    known = list(facts_in(sightings, knowledge))
+    described = any((options.gpu, options.driver, options.cuda, options.cudnn, options.snapshot))
+    findings = diagnosis.diagnose(sightings, facts := Facts(known, []), knowledge)
+    # This machine is probed only for what the log leaves open.
+    if described or any(finding.message.startswith(diagnosis.OPEN) for finding in findings):
+        machines = options.machines(tools=True)
+        facts = Facts([*known, *_machine_facts(machines, options)], [])
+        # Logs are often read on a laptop, whose lack of a GPU says nothing of them.
+        with_gpu = [machine for machine in machines if machine.snapshot.gpus]
+        faults = {f.code for machine in with_gpu for f in machine.access_findings() if f.severity == "error"}
+        findings = diagnosis.diagnose(sightings, facts, knowledge, faults)
+        source = OPTIONS if options.snapshot else HERE
+        facts.used += [Fact("fault", each.code, source) for each in findings[:1] if each.code in faults]
+    return ExplainReport(findings=findings, facts=list(dict.fromkeys(facts.used)))
+
+
+def _machine_facts(machines: Sequence[Machine], options: TargetOptions) -> Iterator[Fact]:
+    def source(option: object) -> str:
+        return OPTIONS if option or options.snapshot else HERE
+
+    if options.cuda:
+        yield Fact("runtime", str(options.cuda_version()), OPTIONS)
+    for snapshot in (machine.snapshot for machine in machines):
+        yield from (
+            Fact("gpu", str(g.capability), source(options.gpu)) for g in snapshot.gpus if g.capability
+        )
+        if snapshot.driver and snapshot.driver.version:
+            yield Fact("driver", str(snapshot.driver.version), source(options.driver))
+        for toolkit in snapshot.toolkits:
+            if toolkit.active and toolkit.version:
+                yield Fact("toolkit", str(toolkit.version.release), source(options.cuda))
+        yield from (Fact("cudnn", str(each.version), source(options.cudnn)) for each in snapshot.cudnns[:1])
+
+
+def _is_message(word: str) -> bool:
+    """A mistyped file name must be refused, and not pass as a log without errors."""
+    if "\n" in word:
+        return True
+    if not word or word.lower().endswith((".log", ".txt", ".gz", ".out", ".err")):
+        return False
+    return diagnosis.has_signature(search_log(io.BytesIO(word.encode(errors="replace"))))
+
+
+def search_log(log: PathName | BinaryIO) -> Sightings:
+    search = LogSearch(diagnosis.probes())
+    name = os.fspath(log) if isinstance(log, (str, os.PathLike)) else "The log"
+    try:
+        with ExitStack() as stack:
+            stream = stack.enter_context(open(log, "rb")) if isinstance(log, (str, os.PathLike)) else log
+            data = stream.read(BLOCK)
+            if not data:
+                raise InputError(f"{name} is empty. Errors go to standard error, so add 2>&1.")
+            if data.startswith(
+                (b"\x7fELF", b"PK\3\4", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9", b"\x89PNG")
+            ):
+                raise InputError(f"{name} is not a text log. Only gzip is unpacked; for programs, use check.")
+            for block in _blocks(data, stream):
+                search.feed(block)
+    except FileNotFoundError as error:
+        raise InputError(f"{name} is not a file, a problem code, or a message that cudafit knows.") from error
+    except (OSError, ValueError, zlib.error) as error:
+        raise InputError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
+    return search.finish()
+
+
+def _blocks(first: bytes, stream: BinaryIO) -> Iterator[bytes]:
+    if first.startswith(_GZIP):
+        unpacked = gzip.GzipFile(fileobj=_Rewound(first, stream))
+        # A job that was killed leaves its gzip unfinished, and what it wrote still counts.
+        with suppress(EOFError):
+            yield from iter(lambda: unpacked.read1(BLOCK), b"")
+    else:
+        yield first
+        yield from iter(lambda: stream.read(BLOCK), b"")
+
+
+class _Rewound(io.BytesIO):
+    """A pipe cannot seek back to the bytes that showed its format."""
+
+    def __init__(self, first: bytes, rest: BinaryIO) -> None:
+        super().__init__(first)
+        self._rest = rest
+
+    def read(self, size: int | None = -1) -> bytes:
+        return super().read(size) or self._rest.read(size or BLOCK)

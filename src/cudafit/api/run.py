@@ -1,0 +1,126 @@
+"""Runs a command, and if it fails, says why."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cudafit.api.check import judge_artifact
+from cudafit.api.explain import explain_sightings
+from cudafit.api.paths import open_path
+from cudafit.api.target import TargetOptions
+from cudafit.formats.log import LogSearch
+from cudafit.machine.child import run_child
+from cudafit.model.errors import DamagedError, InputError
+from cudafit.model.report import Finding, Remedy, RunReport, ranked
+from cudafit.rules import diagnosis
+from cudafit.rules.device import Device
+from cudafit.rules.wording import quoted
+
+_DRIVER_LOG = "CUDA_LOG_FILE"
+_DRIVER_TAIL, _DRIVER_LINES = 1 << 16, 5
+_LOADED = re.compile(rb"(?:calling init|initialize program): (.+)")
+_BUILD_FILES = ("Makefile", "CMakeLists.txt", "setup.py")
+_NOT_FOUND, _NOT_EXECUTABLE = 127, 126
+# Failures that a look at the binaries can confirm.
+_ABOUT_CODE = {
+    "arch-not-in-binary",
+    "ptx-too-new",
+    "driver-too-old",
+    "jit-support-missing",
+    diagnosis.UNKNOWN,
+}
+
+
+def run(command: Sequence[str], options: TargetOptions, stdout: int = 1) -> RunReport:
+    """`stdout` is the descriptor that receives the command's standard output."""
+    if options.gpu or options.driver or options.cuda or options.cudnn or options.snapshot:
+        # A mistyped option must not come to light only after a long job.
+        options.machines()
+    program = shutil.which(command[0])
+    if program is None:
+        exists = os.sep in command[0] and os.path.exists(command[0])
+        message = f"{command[0]} {'is not executable' if exists else 'was not found'}."
+        status = _NOT_EXECUTABLE if exists else _NOT_FOUND
+        return RunReport(findings=[Finding("bad-input", "error", message)], status=status)
+    search = LogSearch(diagnosis.probes())
+    with tempfile.TemporaryDirectory(prefix="cudafit-", ignore_cleanup_errors=True) as folder:
+        environ = {_DRIVER_LOG: os.path.join(folder, "driver.log"), **os.environ}
+        if "LD_DEBUG" not in environ:
+            # The loader itself lists what every process loads, however soon it crashes.
+            environ.update(LD_DEBUG="files", LD_DEBUG_OUTPUT=os.path.join(folder, "loader"))
+        try:
+            code, stopped = run_child(command, environ, search.feed, stdout)
+        except OSError as error:
+            raise InputError(f"{command[0]} cannot be started: {error.strerror}.") from error
+        status = code if code >= 0 else 128 - code
+        if status == 0 or stopped:
+            return RunReport(status=status)
+        driver_log = _tail(environ[_DRIVER_LOG])
+        search.feed(b"\n" + driver_log)
+        report = explain_sightings(search.finish(), options)
+        findings = report.findings
+        if any(finding.code in _ABOUT_CODE for finding in findings):
+            findings = _with_culprits(findings, [program, *_loaded_files(Path(folder))], options)
+    if said := driver_log.decode(errors="replace").splitlines()[-_DRIVER_LINES:]:
+        first = findings[0] if findings else Finding(diagnosis.UNKNOWN, "note", "The driver logged this.")
+        quotes = [f"The driver's log: {line[:300]}" for line in said]
+        findings = [replace(first, evidence=[*first.evidence, *quotes]), *findings[1:]]
+    return RunReport(findings=findings, facts=report.facts, status=status)
+
+
+def _tail(path: str) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(max(os.path.getsize(path) - _DRIVER_TAIL, 0))
+        return file.read()
+    return b""
+
+
+def _loaded_files(folder: Path) -> Iterator[str]:
+    for trace in folder.glob("loader.*"):
+        yield from (os.fsdecode(path) for path in _LOADED.findall(trace.read_bytes()))
+
+
+def _with_culprits(findings: list[Finding], paths: Sequence[str], options: TargetOptions) -> list[Finding]:
+    """What the binaries prove replaces what the text only suggests."""
+    devices = [device for machine in options.machines() for device in machine.devices]
+    proven: list[Finding] = []
+    for path in dict.fromkeys(map(os.path.realpath, paths)) if devices else ():
+        # These pick their own kernels, or hold some that are never launched.
+        if os.path.isfile(path) and not options.knowledge.library(path):
+            with suppress(DamagedError, InputError):
+                found = judge_artifact(open_path(path, options.host, None), devices)[1]
+                errors = [each for each in found if each.severity == "error" and each.code != "bad-input"]
+                proven += [
+                    replace(each, remedies=[*_fix(path, devices, options), *each.remedies]) for each in errors
+                ]
+    if not proven:
+        return findings
+    quotes = findings[0].evidence[:2]
+    rest = [
+        f for f in findings if f.code not in _ABOUT_CODE and not f.message.startswith(diagnosis.ALTERNATIVE)
+    ]
+    return ranked([replace(proven[0], evidence=[*quotes, *proven[0].evidence]), *proven[1:], *rest])
+
+
+def _fix(path: str, devices: Sequence[Device], options: TargetOptions) -> Iterator[Remedy]:
+    """For a file that lies in its source tree."""
+    for folder in Path(path).parents[:4] if "-packages" not in path else ():
+        if (
+            any((folder / name).is_file() for name in _BUILD_FILES)
+            and not (folder / "cmake_install.cmake").exists()
+        ):
+            named = dict.fromkeys(
+                f" --gpu {each.gpu.capability}" for each in devices if options.gpu or options.snapshot
+            )
+            yield Remedy("Repair its build:", f"cudafit fix {quoted(str(folder))}{''.join(named)} --build")
+            return

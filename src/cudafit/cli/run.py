@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from cudafit.cli.options import json_option, target_options
+from cudafit.cli.output import print_json
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+@target_options
+@json_option
+def command(words: tuple[str, ...], as_json: bool, **target: Any) -> None:
+    """Run a command, and if it fails, say why.
+
+    The status is the command's. The explanation goes to standard error. With --json, it goes to standard
+    output, and the command's output to standard error.
+
+    \b
+    Example:
+      cudafit run -- ./darknet detect cfg/yolov3.cfg yolov3.weights data/dog.jpg
+    """
+    from cudafit.api.run import run
+    from cudafit.api.target import TargetOptions
+
+    report = run(words, TargetOptions(**target), stdout=2 if as_json else 1)
+    if as_json:
+        print_json(report)
+    elif report.findings:
+        from cudafit.cli.explain_page import explain_page
+        from cudafit.cli.terminal import show
+
+        page = explain_page(report)
+        page.headline = f"cudafit: the command failed with status {report.status}."
+        click.echo(err=True)
+        show(page, stderr=True)
+    sys.exit(report.status)
