@@ -157,6 +157,14 @@ def test_a_failed_build_shows_its_cause_and_its_log(fix, tmp_path):
     assert "1/1: k.cu" in result.err
 
 
+def test_a_failed_build_is_explained_as_a_log_is(fix, tmp_path):
+    write(tmp_path / "k.cu", KERNEL)
+    write(tmp_path / "Makefile", "app: k.cu\n\tnvcc -arch=compute_$$(echo 61) k.cu -o app\n")
+    result = fix(tmp_path, "--gpu=H100", "--build")
+    assert (result.status, result.codes("error")) == (1, ["arch-dropped-by-toolkit"])
+    assert "Unsupported gpu architecture" in result.findings[0]["evidence"][0]
+
+
 def test_the_result_is_checked_and_not_taken_on_trust(fix, tmp_path):
     write(tmp_path / "k.cu", KERNEL)
     write(

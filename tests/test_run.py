@@ -85,6 +85,15 @@ def test_an_abort_keeps_its_buffered_line_and_the_loaded_library_is_named(build,
     assert finding["remedies"][0]["command"] == f"cudafit fix {tmp_path} --gpu 7.5 --build"
 
 
+def test_a_real_program_without_a_driver_is_not_told_to_upgrade_one(tool, tmp_path):
+    main = "#include <cstdio>\nint main() { return puts(cudaGetErrorString(cudaFree(0))) > 0; }\n"
+    tool("nvcc", write(tmp_path / "a.cu", main), "-o", tmp_path / "a")
+    done = run("--json", "--", tmp_path / "a")
+    if b"insufficient" not in done.stderr:
+        pytest.skip("this machine has a driver")
+    assert json.loads(done.stdout)["findings"][0]["code"] in ("driver-not-loaded", "container-no-gpu")
+
+
 def test_the_drivers_log_is_added():
     done = run(
         "--json", "--", "sh", "-c", 'echo "Returning 2 (CUDA_ERROR_OUT_OF_MEMORY)" >"$CUDA_LOG_FILE"; false'

@@ -17,7 +17,7 @@ from cudafit.model.errors import InputError
 from cudafit.model.logs import Sightings
 from cudafit.model.report import ExplainReport, Fact, Finding
 from cudafit.rules import diagnosis
-from cudafit.rules.log_facts import HERE, OPTIONS, Facts, facts_in
+from cudafit.rules.log_facts import HERE, OPTIONS, RAN, Facts, facts_in
 
 _GZIP = b"\x1f\x8b"
 
@@ -58,27 +58,35 @@ def page_of(code: str) -> Finding:
     return Finding(code, "note", message, [*examples, *sources], diagnosis.remedies(problem))
 
 
-def explain_sightings(sightings: Sightings, options: TargetOptions) -> ExplainReport:
-    knowledge = options.knowledge
+def explain_sightings(sightings: Sightings, options: TargetOptions, ran_here: bool = False) -> ExplainReport:
+    knowledge, here = options.knowledge, RAN if ran_here else HERE
     known = list(facts_in(sightings, knowledge))
-    described = any((options.gpu, options.driver, options.cuda, options.cudnn, options.snapshot))
     findings = diagnosis.diagnose(sightings, facts := Facts(known, []), knowledge)
     # This machine is probed only for what the log leaves open.
-    if described or any(finding.message.startswith(diagnosis.OPEN) for finding in findings):
+    if options.any_given or any(finding.message.startswith(diagnosis.OPEN) for finding in findings):
         machines = options.machines(tools=True)
-        facts = Facts([*known, *_machine_facts(machines, options)], [])
-        # Logs are often read on a laptop, whose lack of a GPU says nothing of them.
-        with_gpu = [machine for machine in machines if machine.snapshot.gpus]
-        faults = {f.code for machine in with_gpu for f in machine.access_findings() if f.severity == "error"}
+        facts = Facts([*known, *_machine_facts(machines, options, here)], [])
+        faults = {code for machine in machines for code in _faults(machine, ran_here)}
         findings = diagnosis.diagnose(sightings, facts, knowledge, faults)
-        source = OPTIONS if options.snapshot else HERE
+        source = OPTIONS if options.snapshot else here
         facts.used += [Fact("fault", each.code, source) for each in findings[:1] if each.code in faults]
     return ExplainReport(findings=findings, facts=list(dict.fromkeys(facts.used)))
 
 
-def _machine_facts(machines: Sequence[Machine], options: TargetOptions) -> Iterator[Fact]:
+def _faults(machine: Machine, ran_here: bool) -> list[str]:
+    if machine.snapshot.gpus:
+        return [finding.code for finding in machine.access_findings() if finding.severity == "error"]
+    # Logs are often read on a laptop, whose lack of a GPU says nothing of them.
+    return [
+        "driver-not-loaded" if each.code == "no-gpu" else each.code
+        for each in machine.access_findings()
+        if ran_here
+    ]
+
+
+def _machine_facts(machines: Sequence[Machine], options: TargetOptions, here: str) -> Iterator[Fact]:
     def source(option: object) -> str:
-        return OPTIONS if option or options.snapshot else HERE
+        return OPTIONS if option or options.snapshot else here
 
     if options.cuda:
         yield Fact("runtime", str(options.cuda_version()), OPTIONS)

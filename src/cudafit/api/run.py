@@ -41,7 +41,7 @@ _ABOUT_CODE = {
 
 def run(command: Sequence[str], options: TargetOptions, stdout: int = 1) -> RunReport:
     """`stdout` is the descriptor that receives the command's standard output."""
-    if options.gpu or options.driver or options.cuda or options.cudnn or options.snapshot:
+    if options.any_given:
         # A mistyped option must not come to light only after a long job.
         options.machines()
     program = shutil.which(command[0])
@@ -63,13 +63,14 @@ def run(command: Sequence[str], options: TargetOptions, stdout: int = 1) -> RunR
         status = code if code >= 0 else 128 - code
         if status == 0 or stopped:
             return RunReport(status=status)
-        driver_log = _tail(environ[_DRIVER_LOG])
-        search.feed(b"\n" + driver_log)
-        report = explain_sightings(search.finish(), options)
+        # The driver also logs errors that the program handled, so only the last ones count.
+        said = _tail(environ[_DRIVER_LOG]).decode(errors="replace").splitlines()[-_DRIVER_LINES:]
+        search.feed("\n".join(["", *said]).encode())
+        report = explain_sightings(search.finish(), options, ran_here=True)
         findings = report.findings
         if any(finding.code in _ABOUT_CODE for finding in findings):
             findings = _with_culprits(findings, [program, *_loaded_files(Path(folder))], options)
-    if said := driver_log.decode(errors="replace").splitlines()[-_DRIVER_LINES:]:
+    if said:
         first = findings[0] if findings else Finding(diagnosis.UNKNOWN, "note", "The driver logged this.")
         quotes = [f"The driver's log: {line[:300]}" for line in said]
         findings = [replace(first, evidence=[*first.evidence, *quotes]), *findings[1:]]

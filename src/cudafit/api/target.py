@@ -62,6 +62,10 @@ class TargetOptions:
     host: Host = field(default_factory=Host)
     knowledge: Knowledge = field(default_factory=Knowledge.with_user_overlay)
 
+    @property
+    def any_given(self) -> bool:
+        return any((self.gpu, self.driver, self.cuda, self.cudnn, self.snapshot))
+
     def machines(self, environment: Environment | None = None, tools: bool = False) -> list[Machine]:
         """`tools` asks for this machine's toolkits, cuDNN and compilers too."""
         gpus = [look_up(name, self.knowledge) for name in several(self.gpu)]

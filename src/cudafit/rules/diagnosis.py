@@ -10,7 +10,7 @@ from cudafit.knowledge.tables import Knowledge
 from cudafit.model.logs import Probe, Sighting, Sightings
 from cudafit.model.report import Finding, Remedy, Severity, ranked
 from cudafit.rules import log_facts
-from cudafit.rules.log_facts import LOG, OPTIONS, Facts
+from cudafit.rules.log_facts import TRUSTED, Facts
 from cudafit.rules.open_causes import narrowed
 
 UNKNOWN = "cause-unknown"
@@ -63,7 +63,7 @@ def diagnose(
         elif not (lead.last_resort and groups and groups[0][0].severity == "error"):
             groups.append([lead])
     frameworks = {name for name, words in FRAMEWORKS.items() if Probe(words) in sightings}
-    gpu = facts.version("gpu", LOG, OPTIONS) if groups else None
+    gpu = facts.version("gpu", *TRUSTED) if groups else None
     findings: dict[str, Finding] = {}
     for group in groups:
         for finding in _findings(group, frameworks, f"--gpu {gpu}" if gpu else ""):

@@ -17,6 +17,9 @@ from cudafit.model.versions import Capability, Version
 
 Name = Literal["gpu", "driver", "toolkit", "runtime", "cudnn"]
 LOG, OPTIONS, HERE = "the log", "the options", "this machine"
+RAN = "the machine that ran it"
+# A log that is only read here may be another machine's.
+TRUSTED = (LOG, OPTIONS, RAN)
 
 
 class _Reader(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cudafit.knowledge.tables import Knowledge
 from cudafit.model.versions import Capability, Version, target
 from cudafit.rules import support
-from cudafit.rules.log_facts import HERE, LOG, OPTIONS, Facts
+from cudafit.rules.log_facts import HERE, LOG, TRUSTED, Facts
 
 _DROPPED, _UNKNOWN, _GARBLED = "arch-dropped-by-toolkit", "arch-unknown-to-toolkit", "arch-detection-failed"
 _NO_DRIVER = ("driver-not-loaded", "container-no-gpu")
@@ -22,10 +22,10 @@ def narrowed(codes: Sequence[str], lines: Sequence[str], facts: Facts, knowledge
     """The causes that remain, likeliest first."""
     if _DROPPED in codes:
         return _refused_target(lines, facts, knowledge)
-    if _OLD_GPU in codes and facts.peek("gpu", LOG, OPTIONS):
-        capability = Capability(str(facts.version("gpu", LOG, OPTIONS)))
+    if _OLD_GPU in codes and facts.peek("gpu", *TRUSTED):
+        capability = Capability(str(facts.version("gpu", *TRUSTED)))
         series = support.cudnn_series(capability, knowledge)
-        version = facts.version("cudnn", LOG, OPTIONS)
+        version = facts.version("cudnn", *TRUSTED)
         is_listed = version is not None and any(row.includes(version) for row in knowledge.cudnn)
         is_old = capability < max(row.min_capability for row in knowledge.cudnn)
         if is_old and (
@@ -34,8 +34,8 @@ def narrowed(codes: Sequence[str], lines: Sequence[str], facts: Facts, knowledge
             return [_OLD_GPU]
         if is_listed or not is_old:
             return [code for code in codes if code != _OLD_GPU]
-    if codes[0] == "driver-too-old" and (driver := facts.version("driver", LOG, OPTIONS)):
-        branch, runtime = knowledge.driver(driver), facts.version("runtime", LOG, OPTIONS)
+    if codes[0] == "driver-too-old" and (driver := facts.version("driver", *TRUSTED)):
+        branch, runtime = knowledge.driver(driver), facts.version("runtime", *TRUSTED)
         if runtime and (branch is None or runtime <= branch.cuda):
             # That driver would do, so the program did not reach it.
             return list(codes[1:])
@@ -68,6 +68,5 @@ def _refused_target(lines: Sequence[str], facts: Facts, knowledge: Knowledge) ->
         if not architecture.first_toolkit <= toolkit <= architecture.last_toolkit:
             facts.used.append(fact)
             order = [_UNKNOWN, _DROPPED] if toolkit < architecture.first_toolkit else [_DROPPED, _UNKNOWN]
-            # The log may be another machine's.
             return order if fact.source == HERE and number > _LONG_KNOWN else order[:1]
     return [_DROPPED] if number <= _LONG_KNOWN else [_DROPPED, _UNKNOWN]
