@@ -110,19 +110,19 @@ class LogSearch:
         del self._pending[:BLOCK]
 
     def _record(self, hits: list[tuple[int, int, int]], text: bytes, lines: _Lines) -> None:
-        judged: set[tuple[int, int]] = set()
+        counted: set[tuple[int, int]] = set()
+        # Logs repeat themselves, so each distinct line is judged once.
+        matching: dict[tuple[int, bytes], list[Probe]] = {}
         for phrase, start, end in hits:
             first, last = lines.span(start, end)
             line = text[first:last]
-            for probe in self._owners[phrase]:
-                if (id(probe), first) in judged:
-                    continue
-                judged.add((id(probe), first))
+            if (probes := matching.get((phrase, line))) is None:
+                probes = matching[phrase, line] = [each for each in self._owners[phrase] if _fits(each, line)]
+            for probe in probes:
                 seen = self._found.get(probe)
-                if (seen and seen.count >= probe.enough) or not _pattern(probe.on_line).search(line):
+                if (id(probe), first) in counted or (seen and seen.count >= probe.enough):
                     continue
-                if probe.not_on_line and _pattern(probe.not_on_line).search(line):
-                    continue
+                counted.add((id(probe), first))
                 seen = self._found.setdefault(probe, Sighting(self._passed + start))
                 seen.count += 1
                 if len(seen.lines) < _MOST_LINES and seen.count <= 50:
@@ -131,6 +131,11 @@ class LogSearch:
         still_open = [p for p in self._open if p not in self._found or self._found[p].count < p.enough]
         if len(still_open) < len(self._open):
             self._look_for(still_open)
+
+
+def _fits(probe: Probe, line: bytes) -> bool:
+    is_excluded = probe.not_on_line and _pattern(probe.not_on_line).search(line)
+    return bool(_pattern(probe.on_line).search(line) and not is_excluded)
 
 
 def _shape(line: str) -> str:

@@ -13,6 +13,8 @@ from cudafit.rules.log_facts import HERE, LOG, TRUSTED, Facts
 _DROPPED, _UNKNOWN, _GARBLED = "arch-dropped-by-toolkit", "arch-unknown-to-toolkit", "arch-detection-failed"
 _NO_DRIVER = ("driver-not-loaded", "container-no-gpu")
 _OLD_GPU = "gpu-too-old-for-cudnn"
+_NO_CODE, _OLD_FOR_LIBRARY = "arch-not-in-binary", "gpu-too-old-for-library"
+_NAMED_SM = re.compile(r"GPU SM (\d+)")
 _TARGET = re.compile(r"(?:architecture|Value)\W*(?:compute|sm)_(\d{2,3})[af]?\b(?![.+])", re.ASCII)
 # nvcc refuses these as too new only in releases from before 2014.
 _LONG_KNOWN = 37
@@ -22,6 +24,10 @@ def narrowed(codes: Sequence[str], lines: Sequence[str], facts: Facts, knowledge
     """The causes that remain, likeliest first."""
     if _DROPPED in codes:
         return _refused_target(lines, facts, knowledge)
+    if list(codes) == [_NO_CODE, _OLD_FOR_LIBRARY] and (named := _NAMED_SM.search(" ".join(lines))):
+        # A GPU that the newest toolkit still has is too new for the library, and not too old.
+        is_current = named[1] in knowledge.toolkits[-1].targets
+        return [_NO_CODE if is_current else _OLD_FOR_LIBRARY]
     if _OLD_GPU in codes and facts.peek("gpu", *TRUSTED):
         capability = Capability(str(facts.version("gpu", *TRUSTED)))
         series = support.cudnn_series(capability, knowledge)
