@@ -104,6 +104,12 @@ def test_the_real_runtimes_names_and_texts(number, code):
         ("Target GPU SM 120 is not supported by this TensorRT release.", {}, ["arch-not-in-binary"]),
         ("Target GPU SM 61 is not supported by this TensorRT release.", {}, ["gpu-too-old-for-library"]),
         ("ptxas application ptx input, line 9; fatal : Unsupported .version 8.5", {}, ["ptx-too-new"]),
+        ("[TRT] [E] 1: Unsupported SM: 0x601", {}, ["gpu-too-old-for-library"]),
+        (
+            "UserWarning: libcudart.so.11.0: cannot open shared object file\nCUDA out of memory.\n",
+            {},
+            ["out-of-memory", "runtime-library-not-found"],
+        ),
         (INSUFFICIENT, {}, ["driver-too-old", "driver-not-loaded", "container-no-gpu"]),
         (SMI + INSUFFICIENT, {}, ["driver-too-old"]),
         (INSUFFICIENT, {"driver": "470", "cuda": "12.1"}, ["driver-too-old"]),

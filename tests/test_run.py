@@ -74,8 +74,8 @@ def test_what_cannot_start(name, status, tmp_path):
 def test_an_abort_keeps_its_buffered_line_and_the_loaded_library_is_named(build, tool, tmp_path):
     shutil.copy(build("libk.so", "-arch=sm_90", "-shared", "-Xcompiler", "-fPIC"), tmp_path / "libk.so")
     write(tmp_path / "Makefile")
-    body = f'dlopen("{tmp_path}/libk.so", RTLD_NOW); puts("{NO_IMAGE}"); abort();'
-    headers = "#include <dlfcn.h>\n#include <stdio.h>\n#include <stdlib.h>\n"
+    body = f'dlopen("{tmp_path}/libk.so", RTLD_NOW); sleep(2); puts("{NO_IMAGE}"); abort();'
+    headers = "#include <dlfcn.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include <unistd.h>\n"
     tool("gcc", write(tmp_path / "a.c", f"{headers}int main() {{ {body} }}"), "-o", tmp_path / "a", "-ldl")
     assert subprocess.run([tmp_path / "a"], capture_output=True).stdout == b""
     done = run("--gpu=T4", "--json", "--", tmp_path / "a")
@@ -125,7 +125,7 @@ def test_a_terminal_stays_a_terminal_and_ctrl_c_ends_the_job():
     os.write(terminal, b"\x03")
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     os.close(terminal)
-    assert (status, line.split()[1], has_ended(int(line.split()[0]))) == (130, b"typed!", True)
+    assert (status, line.split()[1], has_ended(int(line.split()[0]))) == (-signal.SIGINT, b"typed!", True)
 
 
 def test_a_closed_reader_ends_the_command_and_a_daemon_does_not_hold_it():
@@ -133,6 +133,27 @@ def test_a_closed_reader_ends_the_command_and_a_daemon_does_not_hold_it():
         child.stdout.read(10)
         child.stdout.close()
         assert child.wait(60) == 128 + signal.SIGPIPE
-    daemon = int(run("--", "sh", "-c", "sleep 300 & echo $!").stdout)
-    assert is_alive(daemon)
-    os.kill(daemon, signal.SIGKILL)
+    with subprocess.Popen([*RUN, "--", "sh", "-c", "sleep 300 & echo $!"], stdout=subprocess.PIPE) as child:
+        daemon = int(child.stdout.readline())
+        assert (child.wait(60), is_alive(daemon)) == (0, True)
+        os.kill(daemon, signal.SIGKILL)
+
+
+def test_a_job_that_outlives_the_command_keeps_its_output():
+    assert run("--", "sh", "-c", "(sleep 1; /bin/echo late) & echo early").stdout == b"early\nlate\n"
+
+
+def test_output_that_cannot_be_written_is_no_success():
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run([*RUN, "--", "echo", "x"], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, b"No space left" in done.stderr) == (2, True)
+
+
+def test_curses_gets_single_keys():
+    script = "import curses; print(curses.wrapper(lambda s: s.addstr('ready') or s.getch()), 'done')"
+    pid, terminal = in_terminal(f'TERM=xterm {sys.executable} -c "{script}"')
+    read_until(terminal, b"ready")
+    os.write(terminal, b"q")
+    assert b"113 done" in read_until(terminal, b"done")
+    os.waitpid(pid, 0)
+    os.close(terminal)

@@ -128,7 +128,7 @@ def search_log(log: PathName | BinaryIO) -> Sightings:
                 search.feed(block)
     except FileNotFoundError as error:
         raise InputError(f"{name} is not a file, a problem code, or a message that cudafit knows.") from error
-    except (OSError, ValueError, zlib.error) as error:
+    except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
     return search.finish()
 
@@ -136,6 +136,7 @@ def search_log(log: PathName | BinaryIO) -> Sightings:
 def _blocks(first: bytes, stream: BinaryIO) -> Iterator[bytes]:
     if first.startswith(_GZIP):
         unpacked = gzip.GzipFile(fileobj=_Rewound(first, stream))
+        yield unpacked.readline(BLOCK)
         # A job that was killed leaves its gzip unfinished, and what it wrote still counts.
         with suppress(EOFError):
             yield from iter(lambda: unpacked.read1(BLOCK), b"")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
+import signal
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +18,7 @@ from cudafit.api.paths import open_path
 from cudafit.api.target import TargetOptions
 from cudafit.formats.log import LogSearch
 from cudafit.machine.child import run_child
+from cudafit.machine.processes import linked_files
 from cudafit.model.errors import DamagedError, InputError
 from cudafit.model.report import Finding, Remedy, RunReport, ranked
 from cudafit.rules import diagnosis
@@ -26,7 +27,6 @@ from cudafit.rules.wording import quoted
 
 _DRIVER_LOG = "CUDA_LOG_FILE"
 _DRIVER_TAIL, _DRIVER_LINES = 1 << 16, 5
-_LOADED = re.compile(rb"(?:calling init|initialize program): (.+)")
 _BUILD_FILES = ("Makefile", "CMakeLists.txt", "setup.py")
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 # Failures that a look at the binaries can confirm.
@@ -53,23 +53,20 @@ def run(command: Sequence[str], options: TargetOptions, stdout: int = 1) -> RunR
     search = LogSearch(diagnosis.probes())
     with tempfile.TemporaryDirectory(prefix="cudafit-", ignore_cleanup_errors=True) as folder:
         environ = {_DRIVER_LOG: os.path.join(folder, "driver.log"), **os.environ}
-        if "LD_DEBUG" not in environ:
-            # The loader itself lists what every process loads, however soon it crashes.
-            environ.update(LD_DEBUG="files", LD_DEBUG_OUTPUT=os.path.join(folder, "loader"))
         try:
-            code, stopped = run_child(command, environ, search.feed, stdout)
+            ending = run_child(command, environ, search.feed, stdout)
         except OSError as error:
             raise InputError(f"{command[0]} cannot be started: {error.strerror}.") from error
-        status = code if code >= 0 else 128 - code
-        if status == 0 or stopped:
-            return RunReport(status=status)
+        status = ending.code if ending.code >= 0 else 128 - ending.code
+        if status == 0 or ending.stopped:
+            return RunReport(status=status, interrupted=ending.typed and ending.code == -signal.SIGINT)
         # The driver also logs errors that the program handled, so only the last ones count.
         said = _tail(environ[_DRIVER_LOG]).decode(errors="replace").splitlines()[-_DRIVER_LINES:]
         search.feed("\n".join(["", *said]).encode())
         report = explain_sightings(search.finish(), options, ran_here=True)
         findings = report.findings
         if any(finding.code in _ABOUT_CODE for finding in findings):
-            findings = _with_culprits(findings, [program, *_loaded_files(Path(folder))], options)
+            findings = _with_culprits(findings, [program, *linked_files(program), *ending.loaded], options)
     if said:
         first = findings[0] if findings else Finding(diagnosis.UNKNOWN, "note", "The driver logged this.")
         quotes = [f"The driver's log: {line[:300]}" for line in said]
@@ -84,11 +81,6 @@ def _tail(path: str) -> bytes:
         file.seek(max(os.path.getsize(path) - _DRIVER_TAIL, 0))
         return file.read()
     return b""
-
-
-def _loaded_files(folder: Path) -> Iterator[str]:
-    for trace in folder.glob("loader.*"):
-        yield from (os.fsdecode(path) for path in _LOADED.findall(trace.read_bytes()))
 
 
 def _with_culprits(findings: list[Finding], paths: Sequence[str], options: TargetOptions) -> list[Finding]:

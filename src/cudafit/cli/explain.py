@@ -32,7 +32,7 @@ def command(log: str | None, reference: bool, as_json: bool, as_markdown: bool, 
     if reference:
         click.echo(reference_page(), nl=False)
         sys.exit(0)
-    if log is None and sys.stdin.isatty():
+    if (log is None and sys.stdin and sys.stdin.isatty()) or (log in (None, "-") and not sys.stdin):
         raise click.UsageError("Name a log or a problem code, or pipe a log in. To paste one, give -.")
     report = explain(sys.stdin.buffer if log is None or log == "-" else log, **target)
     finish(report, lambda: explain_page(report), as_json, as_markdown)

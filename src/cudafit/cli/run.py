@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import signal
 import sys
 from typing import Any
 
@@ -37,4 +38,8 @@ def command(words: tuple[str, ...], as_json: bool, **target: Any) -> None:
         page.headline = f"cudafit: the command failed with status {report.status}."
         click.echo(err=True)
         show(page, stderr=True)
+    if report.interrupted:
+        # A shell ends its loop only if the command dies of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     sys.exit(report.status)

@@ -51,12 +51,16 @@ class Cure(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Problem(Struct, frozen=True, forbid_unknown_fields=True):
-    """A lower `rank` is nearer the root. `tell` is the command that confirms it or rules it out."""
+    """A lower `rank` is nearer the root. `tell` is the command that confirms it or rules it out.
+
+    Programs often carry on past a `tolerated` problem, so a line that only warns of it is no error.
+    """
 
     meaning: str
     cause: str = ""
     rank: int = 100
     tell: str = ""
+    tolerated: bool = False
     sources: tuple[str, ...] = ()
     matches: tuple[str, ...] = ()
     does_not_match: tuple[str, ...] = ()

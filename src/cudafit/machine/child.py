@@ -8,84 +8,34 @@ import signal
 import subprocess
 import sys
 import threading
-import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
-_PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-_FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
-# A daemon that the command leaves behind keeps its output open, and must not keep cudafit waiting.
-_QUIET_SECONDS = 0.3
-_CHUNK = 1 << 16
+from cudafit.machine.processes import family, mapped_files
+from cudafit.machine.relay import Relay
+from cudafit.model.errors import InputError
 
-
-class _Relay(threading.Thread):
-    """Copies one of the child's outputs. For a terminal, the child writes to a terminal too."""
-
-    def __init__(self, target: int, hear: Callable[[bytes], None]) -> None:
-        super().__init__(daemon=True)
-        self._to, self._hear = target, hear
-        self._waiting_since: float | None = None
-        self.is_terminal = sys.platform != "win32" and os.isatty(target)
-        self._from, self.inlet = os.openpty() if self.is_terminal else os.pipe()
-        if sys.platform != "win32" and self.is_terminal:
-            import termios
-
-            # The real terminal turns line feeds into line ends, and must be the only one.
-            modes = termios.tcgetattr(self.inlet)
-            modes[1] &= ~termios.OPOST
-            termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
-            self.resize()
-
-    def resize(self) -> None:
-        if sys.platform != "win32" and self.is_terminal:
-            import fcntl
-            import termios
-
-            with suppress(OSError):
-                fcntl.ioctl(
-                    self._from, termios.TIOCSWINSZ, fcntl.ioctl(self._to, termios.TIOCGWINSZ, bytes(8))
-                )
-
-    def run(self) -> None:
-        # If our reader goes away, closing this end tells the child, as a broken pipe would.
-        with suppress(OSError):
-            while data := self._read():
-                self._hear(data)
-                while data:
-                    data = data[os.write(self._to, data) :]
-        os.close(self._from)
-
-    def _read(self) -> bytes:
-        self._waiting_since = time.monotonic()
-        data = os.read(self._from, _CHUNK)
-        self._waiting_since = None
-        return data
-
-    def drain(self) -> None:
-        ended = time.monotonic()
-        while self.is_alive():
-            since = self._waiting_since
-            if since and time.monotonic() - max(since, ended) > _QUIET_SECONDS:
-                return
-            self.join(0.05)
+_PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGWINCH")
+_FROM_KEYBOARD, _STOPPING = _PASSED_ON[:2], _PASSED_ON[:4]
+# Looks are frequent at first, when programs load their libraries and fail soonest.
+_FIRST_PAUSE, _LONGEST_PAUSE, _SLOWING = 0.001, 0.5, 1.03
 
 
-def _foreground_group() -> int | None:
-    """None without a controlling terminal."""
-    if sys.platform == "win32":
-        return 0
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno())
-    except OSError:
-        return None
+@dataclass
+class Ending:
+    """`code` is negative for a signal. A `stopped` command was asked to end, perhaps by a `typed` key."""
+
+    code: int = 0
+    stopped: bool = False
+    typed: bool = False
+    loaded: dict[str, None] = field(default_factory=dict)
+    processes: list[int] = field(default_factory=list)
 
 
 def run_child(
     command: Sequence[str], environ: Mapping[str, str], hear: Callable[[bytes], None], stdout: int
-) -> tuple[int, bool]:
-    """Returns the status, negative for a signal, and whether someone asked the command to stop."""
+) -> Ending:
     lock = threading.Lock()
 
     def hear_in_turn(data: bytes) -> None:
@@ -94,7 +44,7 @@ def run_child(
 
     # One relay keeps the order of both outputs where they go to one place.
     targets = [stdout] if os.path.sameopenfile(stdout, 2) else [stdout, 2]
-    relays = [_Relay(target, hear_in_turn) for target in targets]
+    relays = [Relay(target, hear_in_turn) for target in targets]
     if not relays[0].is_terminal and (stdbuf := shutil.which("stdbuf")):
         # In a pipe, C's stdout is buffered, and an abort loses the error line.
         command = [stdbuf, "-oL", *command]
@@ -109,42 +59,79 @@ def run_child(
         close_fds=False,
         start_new_session=own_group,
     )
-    stops: list[int] = []
-
-    def send(number: int) -> None:
-        with suppress(OSError):
-            os.killpg(child.pid, number) if own_group else child.send_signal(number)
+    ending = Ending()
 
     def pass_on(number: int, _: object) -> None:
         name = signal.Signals(number).name
-        stops.extend([number] * ("USR" not in name))
-        typed = name in _FROM_KEYBOARD and (sys.platform == "win32" or _foreground_group() == os.getpgrp())
-        if not typed:
-            send(number)
-
-    def resize(number: int, _: object) -> None:
-        for relay in relays:
+        for relay in relays if name == "SIGWINCH" else ():
             relay.resize()
-        send(number)
+        ending.stopped |= name in _STOPPING
+        if name in _FROM_KEYBOARD and (sys.platform == "win32" or _foreground_group() == os.getpgrp()):
+            ending.typed = True
+        else:
+            ending.processes = family(child.pid)
+            with suppress(OSError):
+                os.killpg(child.pid, number) if own_group else child.send_signal(number)
 
-    handlers = {**dict.fromkeys(_PASSED_ON, pass_on), "SIGWINCH": resize}
-    numbers = {getattr(signal, name): each for name, each in handlers.items() if hasattr(signal, name)}
-    before = {
-        number: signal.signal(number, handler)
-        for number, handler in numbers.items()
-        # What nohup ignores stays ignored.
-        if signal.getsignal(number) != signal.SIG_IGN
-    }
-    try:
+    with _handling(pass_on):
         for relay in relays:
             os.close(relay.inlet)
             relay.start()
-        status = child.wait()
-        if stops and own_group:
-            send(signal.SIGTERM)
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        _watch(child, ending)
+    if ending.stopped and sys.platform != "win32":
+        _end_the_rest(child.pid if own_group else None, ending.processes[1:])
     for relay in relays:
-        relay.drain()
-    return status, bool(stops)
+        relay.finish()
+        if relay.failure:
+            raise InputError(f"The command's output could not be written: {relay.failure.strerror}.")
+    return ending
+
+
+def _foreground_group() -> int | None:
+    """None without a controlling terminal."""
+    if sys.platform == "win32":
+        return 0
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno())
+    except OSError:
+        return None
+
+
+@contextmanager
+def _handling(handler: Callable[[int, object], None]) -> Iterator[None]:
+    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
+    # What nohup ignores stays ignored.
+    before = {n: signal.signal(n, handler) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+def _watch(child: subprocess.Popen[bytes], ending: Ending) -> None:
+    """LD_DEBUG would miss nothing, but where it cannot open its file it writes into the programs' output."""
+    pause = _FIRST_PAUSE
+    while child.returncode is None:
+        processes = family(child.pid)
+        ending.processes = (
+            list(dict.fromkeys([*ending.processes, *processes])) if ending.stopped else processes
+        )
+        for pid in processes:
+            ending.loaded.update(dict.fromkeys(mapped_files(pid)))
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(pause)
+        pause = min(pause * _SLOWING, _LONGEST_PAUSE)
+    ending.code = child.returncode
+
+
+def _end_the_rest(own_group: int | None, processes: Sequence[int]) -> None:
+    """Shells make their background jobs deaf to Ctrl-C. A process that left the job's group means to stay."""
+    if own_group:
+        with suppress(OSError):
+            os.killpg(own_group, signal.SIGTERM)
+    for pid in processes:
+        with suppress(OSError):
+            if os.getpgid(pid) == os.getpgrp():
+                os.kill(pid, signal.SIGTERM)

@@ -174,9 +174,10 @@ class ExplainReport(Report, kw_only=True):
 
 
 class RunReport(ExplainReport, kw_only=True):
-    """`status` is the command's, as a shell would give it."""
+    """`status` is the command's, as a shell would give it. An `interrupted` one died of a typed Ctrl-C."""
 
     status: int = 0
+    interrupted: bool = False
 
 
 class EnvironmentSummary(Struct, frozen=True):

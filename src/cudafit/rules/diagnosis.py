@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -16,8 +17,11 @@ from cudafit.rules.open_causes import narrowed
 UNKNOWN = "cause-unknown"
 OPEN, ALTERNATIVE = "The likeliest of", "Or else:"
 _MOST_COUNTED, _MOST_LINES = 1000, 5
-# Compilers quote status names in warnings and in source lines.
-_QUOTED_SOURCE = r"nothandledinswitch|-wswitch|(^|\|)(case|return)cu(da|dnn|blas)"
+# Compilers, tracebacks and test runners quote messages that nothing has raised.
+_QUOTED_SOURCE = (
+    r"nothandledinswitch|-wswitch|(^|\|)(case|return)cu(da|dnn|blas)|(^|[]:>\d])except[(a-z.,]*error|instr\(e"
+    r"|::test.*(passed|skipped)|^(passed|skipped)|namespace\("
+)
 
 
 @dataclass
@@ -30,9 +34,13 @@ class _Lead:
     last_resort: bool
 
     @property
-    def order(self) -> tuple[bool, bool, bool, int, int]:
-        rank = problems()[self.codes[0]].rank
-        return self.severity != "error", self.last_resort, len(self.codes) > 1, rank, self.seen.order
+    def order(self) -> tuple[int, ...]:
+        doubts = self.severity != "error", self.last_resort, len(self.codes) > 1, _only_warns(self.seen)
+        return *doubts, problems()[self.codes[0]].rank, self.seen.order
+
+
+def _only_warns(seen: Sighting) -> bool:
+    return all(re.search(r"warning[]:[ ]", line, re.IGNORECASE) for line in seen.lines)
 
 
 def probes() -> Iterator[Probe]:
@@ -103,6 +111,8 @@ def _leads(sightings: Sightings) -> Iterator[_Lead]:
                     and Probe(signature.unless_log) not in sightings
                 )
                 if severity := signature.severity if holds else signature.otherwise:
+                    if severity == "error" and problem.tolerated and _only_warns(seen):
+                        severity = "warning"
                     yield _Lead([code, *signature.or_else], severity, seen, signature.last_resort)
 
 

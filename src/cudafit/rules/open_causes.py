@@ -14,7 +14,7 @@ _DROPPED, _UNKNOWN, _GARBLED = "arch-dropped-by-toolkit", "arch-unknown-to-toolk
 _NO_DRIVER = ("driver-not-loaded", "container-no-gpu")
 _OLD_GPU = "gpu-too-old-for-cudnn"
 _NO_CODE, _OLD_FOR_LIBRARY = "arch-not-in-binary", "gpu-too-old-for-library"
-_NAMED_SM = re.compile(r"GPU SM (\d+)")
+_NAMED_SM = re.compile(r"GPU SM (\d+)|SM: 0x([0-9a-f]{1,2})([0-9a-f]{2})\b")
 _TARGET = re.compile(r"(?:architecture|Value)\W*(?:compute|sm)_(\d{2,3})[af]?\b(?![.+])", re.ASCII)
 # nvcc refuses these as too new only in releases from before 2014.
 _LONG_KNOWN = 37
@@ -26,7 +26,7 @@ def narrowed(codes: Sequence[str], lines: Sequence[str], facts: Facts, knowledge
         return _refused_target(lines, facts, knowledge)
     if list(codes) == [_NO_CODE, _OLD_FOR_LIBRARY] and (named := _NAMED_SM.search(" ".join(lines))):
         # A GPU that the newest toolkit still has is too new for the library, and not too old.
-        is_current = named[1] in knowledge.toolkits[-1].targets
+        is_current = (named[1] or f"{int(named[2], 16)}{int(named[3], 16)}") in knowledge.toolkits[-1].targets
         return [_NO_CODE if is_current else _OLD_FOR_LIBRARY]
     if _OLD_GPU in codes and facts.peek("gpu", *TRUSTED):
         capability = Capability(str(facts.version("gpu", *TRUSTED)))
