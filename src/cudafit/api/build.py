@@ -11,7 +11,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudafit.api.check import judge_artifact
-from cudafit.api.explain import explain_sightings, search_log
+from cudafit.api.explain import explain_sightings
+from cudafit.api.log_file import search_log
 from cudafit.api.target import TargetOptions
 from cudafit.artifacts.scan import Progress, scan_file
 from cudafit.artifacts.walk import candidates

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import gzip
 import io
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
+from cudafit.api.log_file import search_log
 from cudafit.api.target import Machine, PathName, TargetOptions
-from cudafit.formats.log import BLOCK, LogSearch
 from cudafit.knowledge.problems import problems
 from cudafit.model.errors import InputError
 from cudafit.model.logs import Sightings
 from cudafit.model.report import ExplainReport, Fact, Finding
 from cudafit.rules import diagnosis
 from cudafit.rules.log_facts import HERE, OPTIONS, RAN, Facts, facts_in
-
-_GZIP = b"\x1f\x8b"
 
 
 def explain(
@@ -109,48 +104,3 @@ def _is_message(word: str) -> bool:
     if not word or word.lower().endswith((".log", ".txt", ".gz", ".out", ".err")):
         return False
     return diagnosis.has_signature(search_log(io.BytesIO(word.encode(errors="replace"))))
-
-
-def search_log(log: PathName | BinaryIO) -> Sightings:
-    search = LogSearch(diagnosis.probes())
-    name = os.fspath(log) if isinstance(log, (str, os.PathLike)) else "The log"
-    try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(open(log, "rb")) if isinstance(log, (str, os.PathLike)) else log
-            data = stream.read(BLOCK)
-            if not data:
-                raise InputError(f"{name} is empty. Errors go to standard error, so add 2>&1.")
-            if data.startswith(
-                (b"\x7fELF", b"PK\3\4", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9", b"\x89PNG")
-            ):
-                raise InputError(f"{name} is not a text log. Only gzip is unpacked; for programs, use check.")
-            for block in _blocks(data, stream):
-                search.feed(block)
-    except FileNotFoundError as error:
-        raise InputError(f"{name} is not a file, a problem code, or a message that cudafit knows.") from error
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise InputError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
-    return search.finish()
-
-
-def _blocks(first: bytes, stream: BinaryIO) -> Iterator[bytes]:
-    if first.startswith(_GZIP):
-        unpacked = gzip.GzipFile(fileobj=_Rewound(first, stream))
-        yield unpacked.readline(BLOCK)
-        # A job that was killed leaves its gzip unfinished, and what it wrote still counts.
-        with suppress(EOFError):
-            yield from iter(lambda: unpacked.read1(BLOCK), b"")
-    else:
-        yield first
-        yield from iter(lambda: stream.read(BLOCK), b"")
-
-
-class _Rewound(io.BytesIO):
-    """A pipe cannot seek back to the bytes that showed its format."""
-
-    def __init__(self, first: bytes, rest: BinaryIO) -> None:
-        super().__init__(first)
-        self._rest = rest
-
-    def read(self, size: int | None = -1) -> bytes:
-        return super().read(size) or self._rest.read(size or BLOCK)

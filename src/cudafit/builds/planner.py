@@ -11,7 +11,7 @@ from cudafit.builds.projects.base import Project
 from cudafit.builds.projects.caffe import Caffe
 from cudafit.builds.projects.darknet import Darknet
 from cudafit.builds.projects.mxnet import MXNet
-from cudafit.builds.systems import cmake, make, make_targets, msbuild, setuptools
+from cudafit.builds.systems import cmake, cmake_targets, make, make_targets, msbuild, setuptools
 from cudafit.builds.tree import Tree
 from cudafit.model.errors import InputError
 from cudafit.model.report import Finding
@@ -57,7 +57,9 @@ def make_plan(plan: Plan, project: Project) -> None:
         if not plan.has_architectures:
             make_targets.give_architectures(plan, document)
         make.fix_paths(plan, document)
-    cmake.fix(plan, project.cmake_files, project.sets_cmake_targets)
+    cmake_targets.fix(plan, project.cmake_files, project.sets_cmake_targets)
+    for document in project.cmake_files:
+        cmake.fix_paths(plan, document)
     msbuild.fix(plan, project.visual_studio)
     for document in project.scripts:
         setuptools.fix(plan, document)
@@ -70,7 +72,7 @@ def make_plan(plan: Plan, project: Project) -> None:
         for document in makefiles:
             plan.report_refused(document, make_targets.unguarded_code(document))
         for document in project.cmake_files:
-            plan.report_refused(document, cmake.unguarded_code(document))
+            plan.report_refused(document, cmake_targets.unguarded_code(document))
     if can_inject:
         thrust.fix(plan, project.includes, makefiles, project.cmake_files)
         settings.link_libraries(plan, sorted({*project.libraries, "cudnn"}))
