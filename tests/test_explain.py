@@ -171,7 +171,11 @@ def test_logs_as_they_come(saved):
     assert errors(saved(f"start\n{NO_IMAGE}\nend\n")) == ["arch-not-in-binary"]
 
 
-@given(wrap=st.integers(0, len(NO_IMAGE)), shift=st.integers(-90, 10), filler=st.sampled_from(["x", "ok\n"]))
+@given(
+    wrap=st.integers(0, len(NO_IMAGE)),
+    shift=st.integers(-90, 10) | st.integers(-2140, -2040),
+    filler=st.sampled_from(["x", "ok\n"]),
+)
 def test_a_wrapped_message_is_found_once_wherever_a_block_ends(wrap, shift, filler):
     text = (filler * BLOCK)[: BLOCK + shift] + f"{NO_IMAGE[:wrap]}\n{NO_IMAGE[wrap:]}" + filler * 3000
     (finding,) = cudafit.explain(text=text).findings

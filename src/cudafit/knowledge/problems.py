@@ -21,7 +21,7 @@ FRAMEWORKS = {
     "JAX": ("jaxlib", "jax._src"),
     "ONNX Runtime": ("onnxruntime",),
     "CuPy": ("cupy.", "cupy_backends", "/cupy/", "CuPy failed"),
-    "TensorRT": ("tensorrt", "[TRT]"),
+    "TensorRT": ("tensorrt", "[TRT] [E]"),
     "vLLM": ("vllm",),
     "llama.cpp": ("ggml", "llama_model"),
     "OpenCV": ("opencv/modules", "cv2.error", "cv::Exception"),
