@@ -61,7 +61,7 @@ def main():
                 seconds, memory = report(f"explain, {name}, {size} MB", *measure(CUDAFIT, "explain", log))
                 times.append(seconds)
                 misses += [f"memory for {name}"] * (memory >= MOST_MIB)
-            misses += [f"not linear for {name}"] * (times[1] > 8 * times[0])
+            misses += [f"not linear for {name}"] * (times[1] > 6 * times[0])
     bare, _ = report("a job that prints for a minute", *measure(sys.executable, "-c", JOB))
     wrapped, _ = report("the same under run", *measure(CUDAFIT, "run", "--", sys.executable, "-c", JOB))
     misses += ["run's overhead"] * (wrapped > bare * (1 + MOST_ADDED))

@@ -129,8 +129,8 @@ def _stale_output(plan: Plan, devices: Sequence[Device], since: int) -> Iterator
     for path in {*runner.objects(plan.tree), *map(Path, products_in(plan.tree.root))}:
         with suppress(DamagedError, OSError):
             binary = read_binary(str(path))
-            misfit = any(judge(binary, device).verdict not in ("runs", "no-gpu-code") for device in devices)
-            if not path.is_symlink() and (misfit or path.stat().st_mtime_ns <= since):
+            misfits = (judge(binary, device).verdict not in ("runs", "no-gpu-code") for device in devices)
+            if not path.is_symlink() and (path.stat().st_mtime_ns <= since or any(misfits)):
                 yield path
 
 

@@ -20,7 +20,7 @@ from cudafit.formats.log import LogSearch
 from cudafit.machine.child import run_child
 from cudafit.machine.processes import linked_files
 from cudafit.model.errors import DamagedError, InputError
-from cudafit.model.report import Finding, Remedy, RunReport, ranked
+from cudafit.model.report import BAD_INPUT, Finding, Remedy, RunReport, ranked
 from cudafit.rules import diagnosis
 from cudafit.rules.device import Device
 from cudafit.rules.wording import quoted
@@ -49,7 +49,7 @@ def run(command: Sequence[str], options: TargetOptions, stdout: int = 1) -> RunR
         exists = os.sep in command[0] and os.path.exists(command[0])
         message = f"{command[0]} {'is not executable' if exists else 'was not found'}."
         status = _NOT_EXECUTABLE if exists else _NOT_FOUND
-        return RunReport(findings=[Finding("bad-input", "error", message)], status=status)
+        return RunReport(findings=[Finding(BAD_INPUT, "error", message)], status=status)
     search = LogSearch(diagnosis.probes())
     with tempfile.TemporaryDirectory(prefix="cudafit-", ignore_cleanup_errors=True) as folder:
         environ = {_DRIVER_LOG: os.path.join(folder, "driver.log"), **os.environ}
@@ -92,7 +92,7 @@ def _with_culprits(findings: list[Finding], paths: Sequence[str], options: Targe
         if os.path.isfile(path) and not options.knowledge.library(path):
             with suppress(DamagedError, InputError):
                 found = judge_artifact(open_path(path, options.host, None), devices)[1]
-                errors = [each for each in found if each.severity == "error" and each.code != "bad-input"]
+                errors = [each for each in found if each.severity == "error" and each.code != BAD_INPUT]
                 proven += [
                     replace(each, remedies=[*_fix(path, devices, options), *each.remedies]) for each in errors
                 ]
