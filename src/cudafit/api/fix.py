@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from msgspec.structs import replace
 
 from cudafit.api.build import build_and_check, products_in
 from cudafit.api.build_tools import BuildOptions, equip
+from cudafit.api.undo import action
 from cudafit.artifacts.scan import Progress
 from cudafit.builds import runner
 from cudafit.builds.plan import Plan
@@ -59,35 +59,15 @@ def fix(
     return report
 
 
-def undo(folder: Path) -> FixReport:
-    Tree(folder)
-    undone, edited = journal.undo(folder)
-    changes = {
-        change.path: FileChange(change.path, _action(Change(change.path, change.after, change.before)))
-        for change in undone
-    }
-    report = FixReport(changes=list(changes.values()), written=bool(undone))
-    if edited:
-        partly = "Later changes were undone, but " if undone else ""
-        message = f"{partly}{listed(edited)} changed after cudafit wrote there, and undoing would lose that."
-        cure = Remedy("Save your edits elsewhere, take them out of those files, and undo again.")
-        report.findings = [Finding("undo-refused", "error", message, edited, [cure])]
-    return report
-
-
-def _action(change: Change) -> Literal["create", "edit", "remove"]:
-    return "create" if change.before is None else "remove" if change.after is None else "edit"
-
-
 def _described(change: Change, tree: Tree) -> FileChange:
     """A file that is made from an example is compared with that example."""
     if change.after is None or (is_own(change.path) and "/settings." not in change.path):
-        return FileChange(change.path, _action(change))
+        return FileChange(change.path, action(change))
     template = tree.template_of(change.path)
     before = template.original if template else change.before.data if change.before else b""
     old_name = f"a/{template.path}" if template else f"a/{change.path}" if change.before else "/dev/null"
     return FileChange(
-        change.path, _action(change), unified(before, change.after.data, old_name, f"b/{change.path}")
+        change.path, action(change), unified(before, change.after.data, old_name, f"b/{change.path}")
     )
 
 

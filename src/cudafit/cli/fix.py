@@ -51,6 +51,7 @@ def command(
     from cudafit.api import fix
     from cudafit.api.build_tools import BuildOptions
     from cudafit.api.target import TargetOptions
+    from cudafit.api.undo import undo_command
     from cudafit.cli.fix_page import fix_page, undo_page
 
     if undo and build:
@@ -58,7 +59,7 @@ def command(
     if no_cudnn and (cudnn_home or target["cudnn"]):
         raise click.UsageError("--no-cudnn cannot be combined with --cudnn or --cudnn-home.")
     if undo:
-        undone = fix.undo(Path(folder))
+        undone = undo_command(Path(folder), "fix")
         finish(undone, lambda: undo_page(undone), as_json)
     targets = TargetOptions(**target)
     cuda, cudnn = (Path(os.path.abspath(home)) if home else None for home in (cuda_home, cudnn_home))

@@ -69,23 +69,34 @@ def apply(root: Path, changes: Sequence[Change], command: str) -> None:
         raise
 
 
-def undo(root: Path) -> tuple[list[Change], list[str]]:
-    """Takes back step after step, newest first, and stops at one whose files the user has edited since.
+def undo(root: Path, command: str) -> tuple[list[Change], list[str]]:
+    """Takes back a command's steps, newest first, and stops at one whose files the user has edited since.
 
     Returns the changes that were undone, and the edited files that stopped it.
     """
     steps, undone = load(root).steps, list[Change]()
-    while steps:
-        changes = steps[-1].changes
+    for index in reversed(_built_on(steps, command)):
+        changes = steps[index].changes
         # A file is still as before if a kill came before its turn.
         if edited := [c.path for c in changes if read_entry(root, c.path) not in (c.before, c.after)]:
             return undone, edited
         _take_back(root, changes)
-        undone += steps.pop().changes
+        undone += steps.pop(index).changes
         _save(root, steps)
     _remove_temporary(root, JOURNAL)
     _remove(root, BUILD_LOG)
     return undone, []
+
+
+def _built_on(steps: Sequence[Step], command: str) -> list[int]:
+    """The command's own steps, and the later ones of other commands that edited the same files."""
+    indexes, touched = [], set[str]()
+    for index, step in enumerate(steps):
+        paths = {change.path for change in step.changes}
+        if step.command == command or paths & touched:
+            indexes.append(index)
+            touched |= paths
+    return indexes
 
 
 def load(root: Path) -> Journal:
