@@ -11,7 +11,7 @@ INSTALL_GROUP = $(PYTHON) -m venv --clear --without-pip $(@D) \
 run: .envs/dev/product
 	$(BIN)/cudafit $(ARGS)
 
-test: .envs/dev/tools .envs/toolkit/ready .envs/torch/ready
+test: .envs/dev/tools .envs/toolkit/ready .envs/torch/ready .envs/mxnet/ready
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
 lint: .envs/dev/tools
@@ -45,11 +45,11 @@ clean:
 	ln -sf libcudart.so.13 $(@D)/cuda/lib/libcudart.so
 	touch $@
 
-.envs/torch/ready: .envs/torch.pins
+.envs/torch/ready .envs/mxnet/ready: .envs/%/ready: .envs/%.pins
 	$(INSTALL_GROUP)
 	touch $@
 
 # A group's pins, rewritten only when they change: other edits must not reinstall gigabytes.
-.envs/toolkit.pins .envs/torch.pins: .envs/%.pins: .envs/dev/product
+.envs/toolkit.pins .envs/torch.pins .envs/mxnet.pins: .envs/%.pins: .envs/dev/product
 	@awk '/^$* = \[/,/\]$$/' pyproject.toml > $@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@

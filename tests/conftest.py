@@ -5,7 +5,7 @@ import tarfile
 import pytest
 import standins
 from hypothesis import HealthCheck, settings
-from support import DATA, TOOLKIT, TORCH, Result, write
+from support import DATA, MXNET, TOOLKIT, TORCH, Result, write
 
 from cudafit.cli.main import main
 
@@ -22,7 +22,7 @@ REAL_PATH = os.environ["PATH"]
 
 
 def pytest_sessionstart():
-    if not (TOOLKIT / "bin" / "nvcc").exists() or not (TORCH / "ready").exists():
+    if not (TOOLKIT / "bin" / "nvcc").exists() or not all((each / "ready").exists() for each in (TORCH, MXNET)):
         raise pytest.UsageError("The test environments are missing. Run `make test`, which creates them.")
 
 

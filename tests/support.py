@@ -2,13 +2,18 @@
 
 import json
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 PROJECT = Path(__file__).parents[1]
 DATA = PROJECT / "tests" / "data"
 TOOLKIT = (PROJECT / ".envs" / "toolkit" / "cuda").resolve()
 TORCH = PROJECT / ".envs" / "torch"
+MXNET = PROJECT / ".envs" / "mxnet"
+needs_mxnet = pytest.mark.skipif(sys.version_info >= (3, 12), reason="MXNet 1.9.1 needs Python 3.11 or older")
 
 
 def gencode(*codes):
