@@ -1,0 +1,1 @@
+"""Finds what switches cuDNN's tuning on, in users' files and their dependencies."""
