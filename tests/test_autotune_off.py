@@ -140,6 +140,19 @@ def test_an_absent_attribute_goes_beside_the_parameters(node, edited):
     assert read_symbol("", (frame % node).encode()).switched_off.decode() == frame % edited
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_the_diff_is_the_edit(indent, newline, cli, tool, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    document = graph(*["fastest", None, "off"] * 40)
+    document["nodes"] += [{"op": "Convolution", "name": "bare"}]
+    path = write(tmp_path / "n-symbol.json", json.dumps(document, indent=indent).replace("\n", newline))
+    wanted = read_symbol("", path.read_bytes()).switched_off
+    diff = write(tmp_path / "diff", cli("autotune", "off", path.name, "--json").json["changes"][0]["diff"])
+    tool("patch", "--binary", "--fuzz=0", "-p1", "-i", diff)
+    assert path.read_bytes() == wanted
+
+
 def test_it_shows_then_writes_then_rests(cli, tmp_path):
     path = write(tmp_path / "net-symbol.json", codecs.BOM_UTF8 + symbol("fastest", None).encode())
     before = contents(tmp_path)

@@ -13,7 +13,6 @@ from cudafit.api.autotune_survey import survey_paths
 from cudafit.api.undo import undo_command
 from cudafit.artifacts.scan import Progress
 from cudafit.edits import journal
-from cudafit.edits.diff import unified
 from cudafit.knowledge.tuning_switches import MODULES, MXNET
 from cudafit.model.changes import OWN_FOLDER, Change, Entry
 from cudafit.model.errors import InputError
@@ -21,6 +20,7 @@ from cudafit.model.report import BAD_INPUT, FileChange, Finding, FixReport, rank
 from cudafit.model.tuning_causes import Model, OffReport
 from cudafit.rules import tuning_models, tuning_settings
 from cudafit.tuning.files import existing, folders_below
+from cudafit.tuning.symbol_diff import symbol_diff
 
 COMMAND = "autotune off"
 
@@ -48,7 +48,7 @@ def off(
             pins = [replace(e, severity="note", message=f"Repaired: {e.message}", remedies=[]) for e in pins]
         findings += pins
         findings += [each for model in models for each in tuning_models.workspace_risk(model, found.mxnet)]
-        report.changes += map(_described, models)
+        report.changes += [FileChange(model.path, "edit", symbol_diff(model)) for model in models]
     report.findings = ranked([*findings, *tuning_settings.code_findings(survey.settings, launch)])
     if survey.frameworks or survey.broken:
         # A symbol file that says "off" needs no variable, but a network that is built in code does.
@@ -90,8 +90,3 @@ def _write(folder: Path, models: Sequence[Model]) -> None:
     if needed + (earlier.stat().st_size if earlier.is_file() else 0) > journal.MAX_BYTES:
         raise InputError(f"The symbol files in {folder} would take its journal over the limit of 256 MiB.")
     journal.apply(folder, changes, COMMAND)
-
-
-def _described(model: Model) -> FileChange:
-    name = Path(model.path).as_posix().lstrip("/")
-    return FileChange(model.path, "edit", unified(model.data, model.switched_off, f"a/{name}", f"b/{name}"))

@@ -17,7 +17,7 @@ Dialect = Literal["sh", "subshell", "batch", "powershell", "docker", "config"]
 _Assignment = tuple[str, str | None, Route]
 _NAME = "|".join(VARIABLES)
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
-_WORD = re.compile(rf"""#.*|[;&|()]+|(?:{_QUOTED}|\$\([^)]*\)|\\.|[^\s;&|()])+""")
+_WORD = re.compile(rf"""#.*|[;&|()]+|(?:{_QUOTED}|\$\([^()]*\)|\\.|[^\s;&|()])+""")
 _ASSIGNMENT = re.compile(rf"(?:--env=|-e|--export=(?:.*,)?)?({_NAME})\+?=(.*)", re.DOTALL)
 _KEYWORDS = ("then", "do", "else", "if", "{", "!", "time", "nohup", "exec")
 _PRINTERS = ("echo", "printf", "grep", "sed", ":")

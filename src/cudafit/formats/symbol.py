@@ -38,8 +38,13 @@ class _Member(NamedTuple):
     end: int
 
 
+def encoding_of(data: bytes) -> str:
+    """One that keeps a byte-order mark as a character."""
+    return _WIDE.get(data[:2], "utf-8")
+
+
 def read_symbol(path: str, data: bytes) -> Model:
-    encoding = _WIDE.get(data[:2], "utf-8")
+    encoding = encoding_of(data)
     try:
         text = data.decode(encoding, "surrogateescape")
         graph = _DECODER.decode(text.removeprefix("\ufeff"))

@@ -23,7 +23,7 @@ from cudafit.tuning.modules import files_of, import_roots
 
 _STRING = re.compile(r"""["']([\w./\\:-]{2,200}?)(?:-symbol\.json)?["']""")
 _PROGRAM = re.compile(
-    r"^[^#\n]*?\b(?:python[\d.]*(?:\.exe)?|torchrun)\s[^#\n]{0,300}?([\w./\\-]+\.py)\b", re.M
+    r"^[^#\n]{0,1000}?\b(?:python[\d.]*(?:\.exe)?|torchrun)\s[^#\n]{0,300}?([\w./\\-]+\.py)\b", re.M
 )
 
 
