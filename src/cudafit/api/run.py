@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import signal
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from cudafit.api.explain import explain_sightings
 from cudafit.api.paths import open_path
 from cudafit.api.target import TargetOptions
 from cudafit.formats.log import LogSearch
-from cudafit.machine.child import run_child
+from cudafit.machine.child import run_child, why_not_runnable
 from cudafit.machine.processes import linked_files
 from cudafit.model.errors import DamagedError, InputError
 from cudafit.model.report import BAD_INPUT, Finding, Remedy, RunReport, ranked
@@ -28,7 +27,6 @@ from cudafit.rules.wording import quoted
 _DRIVER_LOG = "CUDA_LOG_FILE"
 _DRIVER_TAIL, _DRIVER_LINES = 1 << 16, 5
 _BUILD_FILES = ("Makefile", "CMakeLists.txt", "setup.py")
-_NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 # Failures that a look at the binaries can confirm.
 _ABOUT_CODE = {
     "arch-not-in-binary",
@@ -44,12 +42,9 @@ def run(command: Sequence[str], options: TargetOptions, stdout: int = 1) -> RunR
     if options.any_given:
         # A mistyped option must not come to light only after a long job.
         options.machines()
-    program = shutil.which(command[0])
-    if program is None:
-        exists = os.sep in command[0] and os.path.exists(command[0])
-        message = f"{command[0]} {'is not executable' if exists else 'was not found'}."
-        status = _NOT_EXECUTABLE if exists else _NOT_FOUND
-        return RunReport(findings=[Finding(BAD_INPUT, "error", message)], status=status)
+    if refusal := why_not_runnable(command[0]):
+        return RunReport(findings=[Finding(BAD_INPUT, "error", refusal[0])], status=refusal[1])
+    program = shutil.which(command[0]) or command[0]
     search = LogSearch(diagnosis.probes())
     with tempfile.TemporaryDirectory(prefix="cudafit-", ignore_cleanup_errors=True) as folder:
         environ = {_DRIVER_LOG: os.path.join(folder, "driver.log"), **os.environ}
@@ -57,9 +52,9 @@ def run(command: Sequence[str], options: TargetOptions, stdout: int = 1) -> RunR
             ending = run_child(command, environ, search.feed, stdout)
         except OSError as error:
             raise InputError(f"{command[0]} cannot be started: {error.strerror}.") from error
-        status = ending.code if ending.code >= 0 else 128 - ending.code
+        status = ending.status
         if status == 0 or ending.stopped:
-            return RunReport(status=status, interrupted=ending.typed and ending.code == -signal.SIGINT)
+            return RunReport(status=status, interrupted=ending.interrupted)
         # The driver also logs errors that the program handled, so only the last ones count.
         said = _tail(environ[_DRIVER_LOG]).decode(errors="replace").splitlines()[-_DRIVER_LINES:]
         search.feed("\n".join(["", *said]).encode())

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import signal
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -38,8 +38,12 @@ def command(words: tuple[str, ...], as_json: bool, **target: Any) -> None:
         page.headline = f"cudafit: the command failed with status {report.status}."
         click.echo(err=True)
         show(page, stderr=True)
-    if report.interrupted:
+    end_like_child(report.status, report.interrupted)
+
+
+def end_like_child(status: int, interrupted: bool) -> NoReturn:
+    if interrupted:
         # A shell ends its loop only if the command dies of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
-    sys.exit(report.status)
+    sys.exit(status)

@@ -44,6 +44,7 @@ def show(page: Page, stderr: bool = False) -> None:
         console.width = _PIPE_WIDTH
     blocks = [_wrapped(console, page.headline, style="bold")] if page.headline else []
     blocks += [_table(console, table) for table in page.before]
+    blocks += [Text("\n".join(page.plot))] if page.plot else []
     blocks += [_diff(page.diff)] if page.diff else []
     blocks += [
         _finding(console, each, in_full=not _follows(each, page.findings[0])) for each in page.findings

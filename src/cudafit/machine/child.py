@@ -18,6 +18,7 @@ from cudafit.model.errors import InputError
 
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGWINCH")
 _FROM_KEYBOARD, _STOPPING = _PASSED_ON[:2], _PASSED_ON[:4]
+_NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 # Looks are frequent at first, when programs load their libraries and fail soonest.
 _FIRST_PAUSE, _LONGEST_PAUSE, _SLOWING = 0.001, 0.5, 1.03
 
@@ -31,6 +32,24 @@ class Ending:
     typed: bool = False
     loaded: dict[str, None] = field(default_factory=dict)
     processes: list[int] = field(default_factory=list)
+
+    @property
+    def status(self) -> int:
+        """As a shell would give it."""
+        return self.code if self.code >= 0 else 128 - self.code
+
+    @property
+    def interrupted(self) -> bool:
+        return self.typed and self.code == -signal.SIGINT
+
+
+def why_not_runnable(program: str) -> tuple[str, int] | None:
+    """A message, and the status that a shell would give."""
+    if shutil.which(program):
+        return None
+    if os.sep in program and os.path.exists(program):
+        return f"{program} is not executable.", _NOT_EXECUTABLE
+    return f"{program} was not found.", _NOT_FOUND
 
 
 def run_child(

@@ -1,0 +1,45 @@
+"""Few input shapes in place of many. This loads inside users' jobs, so each name is imported on first use."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cudafit.autotune.arrays import PaddingWarning, crop, pad
+    from cudafit.autotune.exact.bucketed import Bucketed
+    from cudafit.autotune.exact.refusal import InexactError, InexactWarning
+    from cudafit.autotune.planning import plan
+    from cudafit.autotune.plans import Bucket, Plan
+    from cudafit.autotune.sampler import BucketSampler
+
+__all__ = [
+    "Bucket",
+    "BucketSampler",
+    "Bucketed",
+    "InexactError",
+    "InexactWarning",
+    "PaddingWarning",
+    "Plan",
+    "crop",
+    "pad",
+    "plan",
+]
+_MODULES = {
+    "Bucket": "plans",
+    "BucketSampler": "sampler",
+    "Bucketed": "exact.bucketed",
+    "InexactError": "exact.refusal",
+    "InexactWarning": "exact.refusal",
+    "PaddingWarning": "arrays",
+    "Plan": "plans",
+    "crop": "arrays",
+    "pad": "arrays",
+    "plan": "planning",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Finds the K buckets with the fewest pixels. Sides are in units of the alignment."""
