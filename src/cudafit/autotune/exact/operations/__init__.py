@@ -1,0 +1,6 @@
+"""One rule for each PyTorch function that can be kept exact. What has no rule is refused."""
+
+from cudafit.autotune.exact.operations import indexing, layout, pointwise, reductions, resampling, windows
+from cudafit.autotune.exact.operations.call import RULES, Call
+
+__all__ = ["RULES", "Call", "indexing", "layout", "pointwise", "reductions", "resampling", "windows"]
