@@ -14,7 +14,7 @@ from cudafit.autotune.exact.inputs import Inputs
 from cudafit.autotune.exact.lengths import Size
 from cudafit.autotune.exact.trace import Trace
 
-_REMEMBERED_SIZES = 32
+_REMEMBERED_SIZES = 64
 
 
 class CudaRecorder:
