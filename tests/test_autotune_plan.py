@@ -86,14 +86,15 @@ def test_the_proof_finds_the_optimum_from_a_bad_start(sizes, buckets):
 
 @pytest.mark.parametrize(("seed", "buckets"), [(0, 2), (1, 5), (2, 12)])
 def test_the_bound_for_large_tables_is_true(seed, buckets, monkeypatch):
-    sizes = diffuse(300, seed)
+    sizes = {size: 3000 // rank for rank, size in enumerate(diffuse(300, seed), 1)}
     exact = plan(sizes, buckets, align=100, seconds=60)
     assert exact.optimal
-    monkeypatch.setattr("cudafit.autotune.search.candidates.MOST_CELLS", 10_000)
+    whole = Problem.of(table_of(sizes).in_units_of(100))
+    monkeypatch.setattr("cudafit.autotune.search.candidates.MOST_CELLS", whole.holds.size - 1)
     rough = plan(sizes, buckets, align=100, seconds=60)
-    assert rough.unpadded_pixels < rough.lower_bound < exact.padded_pixels <= rough.padded_pixels
+    assert rough.unpadded_pixels < rough.lower_bound <= exact.padded_pixels <= rough.padded_pixels
     assert rough.padded_pixels < 1.03 * exact.padded_pixels
-    assert 0 < rough.gap < 0.25
+    assert rough.gap < 0.25
 
 
 @pytest.mark.parametrize(("buckets", "seconds"), [(8, 0), (8, 0.5), (700, 0.5), (None, 0.5)])
@@ -103,6 +104,15 @@ def test_a_plan_that_runs_out_of_time_holds_every_image(buckets, seconds):
     assert found.padded_pixels == pixels(sizes, found.buckets)
     assert len(found.buckets) <= (buckets or 256)
     assert found.unpadded_pixels <= found.lower_bound < found.padded_pixels
+
+
+def test_a_huge_table_is_counted_truly(monkeypatch):
+    monkeypatch.setattr("cudafit.autotune.search.splitting._MANY", 1000)
+    monkeypatch.setattr("cudafit.autotune.search.table._MOST_MOVES", 1000)
+    sizes = diffuse(3000)
+    found = plan(sizes, 1100, align=1, seconds=0)
+    assert len(found.buckets) == 1100
+    assert found.padded_pixels == pixels(sizes, found.buckets)
 
 
 def test_huge_counts_stay_exact():

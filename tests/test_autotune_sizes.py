@@ -51,6 +51,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
         ("width,depth\n1,2\n", "names both"),
         ("old_width,new_width,height\n1,2,3\n", "two columns"),
         (CLEAN + "640,,3\n", "no height on line 4"),
+        (CLEAN + "#N/A,4,3\n", "'#N/A' on line 4"),
         (CLEAN + "640,-1,3\n", "'-1' on line 4"),
         (CLEAN + "640,533.333,3\n", "not a whole number"),
         (CLEAN + "640,480,1,061\n", "more cells on line 4"),

@@ -54,7 +54,7 @@ def plan_path(
     started = time.monotonic()
     sizes = read_sizes(path, progress)
     # A huge table, or a busy machine, has used some of the time already.
-    return plan_sizes(sizes, options, max(SECONDS - (time.monotonic() - started), SECONDS / 2))
+    return plan_sizes(sizes, options, max(SECONDS - (time.monotonic() - started), SECONDS / 4))
 
 
 def plan_sizes(sizes: Sizes, options: PlanOptions, seconds: float = SECONDS) -> tuple[PlanReport, list[str]]:

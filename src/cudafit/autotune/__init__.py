@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from cudafit.autotune.planning import plan
     from cudafit.autotune.plans import Bucket, Plan
     from cudafit.autotune.sampler import BucketSampler
+    from cudafit.model.buckets import Costs
 
 __all__ = [
     "Bucket",
     "BucketSampler",
     "Bucketed",
+    "Costs",
     "InexactError",
     "InexactWarning",
     "PaddingWarning",
@@ -29,6 +31,7 @@ _MODULES = {
     "Bucket": "plans",
     "BucketSampler": "sampler",
     "Bucketed": "exact.bucketed",
+    "Costs": "costs",
     "InexactError": "exact.refusal",
     "InexactWarning": "exact.refusal",
     "PaddingWarning": "arrays",

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cudafit.autotune.costs import Job
 from cudafit.autotune.plans import Bucket, Plan
-from cudafit.autotune.search.solver import Solver
+from cudafit.autotune.search.solver import QUICK_UP_TO, Solver
 from cudafit.autotune.search.table import Table
 from cudafit.model.buckets import Choice, Costs
 from cudafit.model.errors import InputError
@@ -85,7 +85,7 @@ class Planner:
     def __init__(self, sizes: Table, align: int, images: int | None, costs: Costs) -> None:
         self.sizes, self.costs, self.align = sizes, costs, whole(align, "The alignment")
         self.images = int(sizes.counts.sum()) if images is None else whole(images, "images", MAX_COUNT)
-        cells = Table.merged(-(-sizes.heights // self.align), -(-sizes.widths // self.align), sizes.counts)
+        cells = sizes.in_units_of(self.align)
         if max(cells.heights.max(), cells.widths.max()) * self.align > MAX_SIDE:
             raise InputError(f"Aligning makes a side longer than {MAX_SIDE:,}.")
         self._solver = Solver(cells)
@@ -112,7 +112,8 @@ class Planner:
         place = rungs.index(self._quickest())
         between = range(rungs[max(place - 1, 0)], min(rungs[min(place + 1, len(rungs) - 1)], _FINE_UP_TO))
         for buckets in between:
-            self._try(buckets, deadline - seconds * 0.4)
+            if time.monotonic() < deadline - seconds * 0.4:
+                self._try(buckets, deadline - seconds * 0.4)
         return self.solve(self._quickest(), deadline - time.monotonic())
 
     def survey(self, seconds: float) -> None:
@@ -141,7 +142,7 @@ class Planner:
 
     def _try(self, buckets: int, deadline: float) -> None:
         left = deadline - time.monotonic()
-        if buckets in self._found or (left <= 0 and buckets > 1):
+        if buckets in self._found or (left <= 0 and buckets > QUICK_UP_TO):
             return
         if buckets in (1, len(self._solver.sizes)) or len(self._solver.sizes) <= 400:
             self._keep(buckets, *self._solver.solve(buckets, deadline - left * 0.6))

@@ -41,6 +41,8 @@ def _read_file(path: str) -> Sizes:
         raise DamagedError("is one image. Give its folder")
     with open(path, "rb") as file:
         head = file.read(4096)
+        if not head:
+            raise DamagedError("is empty")
         file.seek(0)
         encoding = json.detect_encoding(head)
         is_json = head.decode(encoding, "replace").lstrip().startswith("{") or path.lower().endswith(".json")

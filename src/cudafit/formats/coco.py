@@ -13,6 +13,7 @@ from cudafit.model.sizes import MAX_SIZES, Sizes, as_size
 _BLOCK, _OVERLAP = 1 << 20, 256
 _KEY = re.compile(r'"images"\s*:\s*\[')
 _ESCAPE = re.compile(r"\\.")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _BETWEEN = re.compile(r"[\s,]*")
 
 
@@ -60,9 +61,9 @@ def _after_key(file: TextIO) -> str:
 
 def _nesting(text: str, depth: int, quoted: bool) -> tuple[int, bool]:
     """The depth after this text, and whether it ends inside a string."""
-    parts = _ESCAPE.sub("", text).split('"')
-    bare = "".join(parts[quoted::2])
-    depth += bare.count("{") + bare.count("[") - bare.count("}") - bare.count("]")
+    parts = _ESCAPE.sub("", text).encode().translate(None, _NOT_STRUCTURE).split(b'"')
+    bare = b"".join(parts[quoted::2])
+    depth += bare.count(b"{") + bare.count(b"[") - bare.count(b"}") - bare.count(b"]")
     return depth, quoted ^ (len(parts) % 2 == 0)
 
 

@@ -22,7 +22,8 @@ _NAMES = {
 _FILLER = {"image", "img", "im", "px", "pixel", "pixels", "in", "num", "number", "no", "of"}
 _PLAIN = re.compile(r"\+?(\d{1,15})(?:[.,]0*)?(?:\s*px)?", re.IGNORECASE)
 _GROUPED = re.compile(r"([1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\2\d{3}){0,4})(?:(?!\2)[.,]0*)?")
-_TOTAL = re.compile(r"(grand |sub)?(total|sum)s?:?", re.IGNORECASE)
+# A spreadsheet's #N/A is no comment.
+_REMARK = re.compile(r"#+( .*)?|(grand |sub)?(total|sum)s?:?", re.IGNORECASE)
 
 
 class _Header(NamedTuple):
@@ -124,7 +125,7 @@ def _described(header: _Header) -> str:
 def _is_no_size(row: list[str], header: _Header) -> bool:
     """An empty row, a comment, a total, or the header again."""
     cells = [cell.strip() for cell in row if cell.strip()]
-    return not cells or cells[0].startswith("#") or bool(_TOTAL.fullmatch(cells[0])) or row == header.cells
+    return not cells or bool(_REMARK.fullmatch(cells[0])) or row == header.cells
 
 
 def _parsed(row: list[str], header: _Header, line: int) -> tuple[tuple[int, int], int]:

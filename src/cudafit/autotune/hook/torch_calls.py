@@ -57,6 +57,9 @@ class _Watcher:
 
     def _is_input(self, channels: int, layer: Any, on_gpu: bool) -> bool:
         """Whether this convolution reads a model's input, and not another layer's output."""
+        # A backward pass convolves too, to recompute a checkpoint or for a second derivative.
+        if getattr(self._torch._C, "_current_graph_task_id", lambda: -1)() != -1:
+            return False
         if self._first_layer is None or on_gpu > self._first_layer[2]:
             self._first_layer = (channels, layer, on_gpu)
         if channels not in (1, 3, self._first_layer[0]):

@@ -13,7 +13,10 @@ from cudafit.autotune.search.proof import prove
 from cudafit.autotune.search.splitting import split
 from cudafit.autotune.search.table import Table
 
+QUICK_UP_TO = 64
 _COARSE_LINES, _LOCAL_LINES, _NEIGHBOURS = 40, 14, 8
+# With more buckets, the grid's rounding outweighs the padding, and polishing reaches too few.
+_MOST_BOUNDED, _MOST_POLISHED = 200, 5000
 
 
 def _share(deadline: float, share: float) -> float:
@@ -41,6 +44,7 @@ class Solver:
             best, least = self._exactly(self._whole, buckets, deadline)
         else:
             best = self.sketch(buckets, _share(deadline, 0.7))
+            best = self.sizes.fill(best) if buckets < _MOST_POLISHED else best
             least = self._coarse_bound(best, buckets, _share(deadline, 0.4))
             best = self._polished(best, _share(deadline, 0.9))
         if least >= best.pixels:
@@ -49,13 +53,16 @@ class Solver:
         return best, max(self.sizes.pixels, math.ceil(least * (1 - 1e-12) - 1e-6))
 
     def sketch(self, buckets: int, deadline: float) -> Table:
-        """A good plan, quickly, without a bound."""
-        if buckets > _COARSE_LINES**2 // 25:
-            table = self.sizes.rounded_up(10 * math.isqrt(buckets))
+        """A good plan, quickly. Its sides lie on a grid, so sizes fall into buckets as their cells do."""
+        if buckets > QUICK_UP_TO:
+            table = (
+                self.sizes.rounded_up(10 * math.isqrt(buckets)) if buckets < _MOST_POLISHED else self.sizes
+            )
             table = table if len(table) > 4 * buckets else self.sizes
-            return self.sizes.fill(split(table, buckets, deadline))
+            start = split(table, buckets, deadline)
+            return table.fill(start)
         start = split(self._coarse.sizes, buckets, deadline)
-        return self.sizes.fill(self._coarse.swapped(start, buckets, _share(deadline, 0.4)))
+        return self._coarse.swapped(start, buckets, _share(deadline, 0.4))
 
     @cached_property
     def _coarse(self) -> Problem:
@@ -70,17 +77,17 @@ class Solver:
         return prove(problem, best, bound, buckets, deadline)
 
     def _coarse_bound(self, known: Table, buckets: int, deadline: float) -> float:
-        # With more buckets, the grid's rounding outweighs the padding.
-        if buckets > 200 or time.monotonic() > deadline:
+        if buckets > _MOST_BOUNDED or time.monotonic() > deadline:
             return 0
-        problem = _fitting(self.sizes, _COARSE_LINES * 3 // 2, up=False)
+        # Few buckets hold many sizes each, which makes every step slow on a fine grid.
+        problem = _fitting(self.sizes, min(28 + buckets, 60), up=False)
         if buckets >= len(problem.sizes):
             return 0
         return problem.bound(problem.sizes.fill(known), buckets, deadline).pixels
 
     def _polished(self, best: Table, deadline: float) -> Table:
         """Plans the images of a few neighbouring buckets anew, each time on another grid."""
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or len(best) > _MOST_POLISHED:
             return best
         chance = np.random.default_rng(0)
         places = self.sizes.places_in(best)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 import numpy as np
 
 from cudafit.autotune.search.table import SPAN, Floats, Ints, Table
 
+_FEW, _MANY = 5000, 100_000
+
 
 def split(table: Table, buckets: int, deadline: float) -> Table:
     """Each round cuts the better half of the buckets; in a hurry, all. At the deadline it stops short."""
     hurry = (time.monotonic() + deadline) / 2
-    groups = np.zeros(len(table), np.int64)
+    groups = _tiles(table, math.isqrt(buckets // 8) if len(table) > _MANY and buckets > 1000 else 1)
     axes = [(table.heights, table.widths), (table.widths, table.heights)]
-    count = 1
-    while count < min(buckets, len(table)) and (time.monotonic() < deadline or len(table) < 5000):
+    count = int(groups.max()) + 1
+    while count < min(buckets, len(table)) and (time.monotonic() < deadline or len(table) < _FEW):
         (gain, height), (other_gain, width) = (_best_cuts(*axis, table.counts, groups) for axis in axes)
         gains = np.maximum(gain, other_gain)
         most = count if time.monotonic() > hurry else (count + 1) // 2
@@ -30,6 +33,14 @@ def split(table: Table, buckets: int, deadline: float) -> Table:
         groups = np.where(below & (new[groups] > 0), new[groups], groups)
         count += len(chosen)
     return table.boxes(groups)
+
+
+def _tiles(table: Table, lines: int) -> Ints:
+    """Strips by height, which orders a table, each cut by width. They spare a huge table its first rounds."""
+    ranks = np.arange(len(table))
+    groups = ranks * lines // len(table)
+    groups[np.argsort(groups * SPAN + table.widths)] = ranks * lines**2 // len(table)
+    return groups
 
 
 def _best_cuts(sides: Ints, others: Ints, counts: Ints, groups: Ints) -> tuple[Floats, Ints]:

@@ -12,6 +12,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 # Above any side, so that two numbers pack into one key.
 SPAN = 1 << 21
+_MOST_MOVES = 500_000
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class Table:
             return int(self.areas @ self.counts)
         return int(self.areas.astype(object) @ self.counts.astype(object))
 
+    def in_units_of(self, align: int) -> Table:
+        return Table.merged(-(-self.heights // align), -(-self.widths // align), self.counts)
+
     def boxes(self, groups: Ints) -> Table:
         """The least bucket around each group of sizes, by the group's number."""
         counts = np.bincount(groups, self.counts).astype(np.int64)
@@ -53,8 +57,14 @@ class Table:
 
     def fill(self, buckets: Table) -> Table:
         """Puts each size into its bucket, drops the empty buckets, and trims the others to what they hold."""
+        rounds = 0
         while True:
             boxes = self.boxes(self.places_in(buckets))
+            rounds += 1
+            # Each trim lets some sizes move, and on a huge table that takes too long to settle.
+            if rounds > 1 and rounds * len(self) > _MOST_MOVES:
+                used = np.flatnonzero(boxes.counts)
+                return Table(buckets.heights[used], buckets.widths[used], boxes.counts[used])
             boxes = boxes[boxes.counts > 0]
             if len(boxes) == len(buckets) and np.array_equal(boxes.areas, buckets.areas):
                 return boxes
