@@ -24,6 +24,7 @@ bench: .envs/dev/product .envs/toolkit/ready .envs/torch/ready
 	$(BIN)/python benchmarks/doctor.py .envs/torch
 	$(BIN)/python benchmarks/fix.py $(TREE)
 	$(BIN)/python benchmarks/logs.py
+	$(BIN)/python benchmarks/plan.py $(SIZES)
 
 clean:
 	rm -rf .envs
