@@ -51,7 +51,8 @@ class Bucketed(nn.Module):  # type: ignore[misc]
         self.unpadded_calls = 0
         self._allow_inexact, self._tolerance = allow_inexact, tolerance
         self._graphs = Graphs() if graphs else None
-        self._checked = self._warned = False
+        self._checked: set[str] = set()
+        self._warned = False
 
     @property
     def graph_count(self) -> int:
@@ -89,12 +90,12 @@ class Bucketed(nn.Module):  # type: ignore[misc]
 
     def _run_padded(self, inputs: Inputs, bucket: Size) -> Any:
         tolerance = default_tolerance(inputs) if self._tolerance is None else self._tolerance
-        if not self._checked:
+        if (switches := inputs.switches) not in self._checked:
             try:
                 compare_with_bare(self.model, inputs, bucket, tolerance)
             except InexactError as refusal:
                 self._accept(refusal)
-            self._checked = True
+            self._checked.add(switches)
         if self._graphs is not None:
             for result in self._graphs.run(self.model, inputs, bucket, self._allow_inexact, tolerance):
                 return result

@@ -10,12 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cudafit.autotune.exact.aliases import Aliases
 from cudafit.autotune.exact.lengths import Ledger, Size, padded, product
 from cudafit.autotune.exact.nested import leaves, mapped
 from cudafit.autotune.exact.refusal import NoRuleError, require
 
 # The padded sides that one dimension holds: none for channels, one for rows, two once it is flattened.
 Axis = tuple[int, ...]
+_WAS_PADDED = "_cudafit_was_padded"
 
 
 @dataclass
@@ -32,11 +34,22 @@ class Canvas:
         """`feeds` are those of an equal run, since nothing can be uploaded while a graph is captured."""
         self.ledger = Ledger(size, bucket)
         self.feeds = dict(feeds or {})
+        self.aliases = Aliases()
         self._axes: dict[int, tuple[weakref.ref[Tensor], list[Axis]]] = {}
 
     def is_padded(self, value: object) -> bool:
         entry = self._axes.get(id(value))
         return entry is not None and entry[0]() is value
+
+    def is_left_over(self, value: object) -> bool:
+        """Padded in an earlier run, so nothing tells any more which part of it is image."""
+        return isinstance(value, Tensor) and _WAS_PADDED in vars(value) and not self.is_padded(value)
+
+    def require_current(self, value: object) -> None:
+        if self.is_left_over(value):
+            raise NoRuleError("uses a padded tensor that the model kept from an earlier call")
+        if self.is_padded(value) and self.aliases.missed_a_write(value):
+            raise NoRuleError("depends on a write through a slice whose place depends on the size")
 
     def axes(self, tensor: Tensor) -> list[Axis]:
         return list(self._axes[id(tensor)][1]) if self.is_padded(tensor) else [()] * tensor.dim()
@@ -62,7 +75,18 @@ class Canvas:
         self._axes.pop(id(tensor), None)
         if any(kept):
             self._axes[id(tensor)] = weakref.ref(tensor), kept
+            setattr(tensor, _WAS_PADDED, True)
         return tensor
+
+    def write(self, target: Tensor, operation: Callable[[], Any]) -> Any:
+        """Runs an in-place operation, sparing the padding of `target` where that is its source's image."""
+        self.aliases.add_write(target)
+        if not self.is_padded(target) or not self.aliases.overlaps(target):
+            return operation()
+        before, inside = target.clone(), self.inside(target, self.axes(target))
+        result = operation()
+        target.copy_(torch.where(inside, target, before))
+        return result
 
     def feed(self, like: Tensor, build: Callable[..., Tensor], *arguments: Any) -> Tensor:
         """`build` gets the true lengths. Its result is on the device of `like`."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from cudafit.autotune.exact.trace import Trace
 
 # Enough padding to be left after a stride of 64. Steps of 32 keep the remainders that models depend on.
 _MARGIN, _STEP = 64, 32
+_SWITCHING = threading.RLock()
 
 
 def compare_with_bare(model: nn.Module, inputs: Inputs, bucket: Size, tolerance: float) -> None:
@@ -40,10 +42,15 @@ def compare_with_bare(model: nn.Module, inputs: Inputs, bucket: Size, tolerance:
         except MisfitError as misfit:
             operation, place = misfit.args
             model(*inputs.args, **inputs.kwargs)
-            raise InexactError(f"{operation}{place} needs sizes that padding changes", operation) from None
+            raise InexactError(
+                f"{operation}{place} needs sizes that padding changes, or that an earlier call had", operation
+            ) from None
 
 
 def _compare(model: nn.Module, inputs: Inputs, bucket: Size, tolerance: float) -> None:
+    # What the model keeps from this other size then shows in the result. It may reject that size.
+    with suppress(Exception):
+        Trace(model, Canvas(bucket, bucket), approximate=False).run(inputs.resized(bucket))
     trace = Trace(model, Canvas(inputs.size, bucket), approximate=False)
     trace.run(inputs.resized(bucket))
     found = trace.result(trace.canvas.ledger.values)
@@ -51,8 +58,9 @@ def _compare(model: nn.Module, inputs: Inputs, bucket: Size, tolerance: float) -
     if not error <= tolerance:
         differs = "differs" if math.isinf(error) else f"has a relative error of {error:.2g}"
         raise InexactError(
-            f"its padded result {differs}, so it is random, or it uses the image or its size outside "
-            "PyTorch's functions (in an extension, or as in `range(height)` and `0.5 * height`)"
+            f"its padded result {differs}, so it is random, keeps something from one call for the next, "
+            "or uses the image or its size outside PyTorch's functions "
+            "(in an extension, or as in `range(height)` and `0.5 * height`)"
         )
 
 
@@ -107,8 +115,9 @@ def _varied(image: Tensor) -> Tensor:
 @contextmanager
 def _untuned() -> Iterator[None]:
     """These shapes do not come again, and tuning one takes a second."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before
+    with _SWITCHING:
+        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.benchmark = before

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from cudafit.autotune.exact.canvas import Canvas
+from cudafit.autotune.exact.canvas import Canvas, Feed
 from cudafit.autotune.exact.inputs import Inputs
-from cudafit.autotune.exact.lengths import Size
+from cudafit.autotune.exact.lengths import Ledger, Size
 from cudafit.autotune.exact.trace import Trace
 
 _REMEMBERED_SIZES = 64
+_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
+_SCALARS = frozenset((bool, int, float, str))
 
 
 class CudaRecorder:
@@ -51,6 +53,8 @@ class CudaRecorder:
         graph = torch.cuda.CUDAGraph()
         with (
             torch.cuda.device(self._device),
+            # After a failed capture, torch.cuda.graph does not switch back to the caller's stream.
+            torch.cuda.stream(self._stream),
             torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"),
         ):
             work()
@@ -67,10 +71,12 @@ class Graph:
         self._trace = Trace(model, Canvas(size, buffers.size, warm.canvas.feeds), warm.refusal is not None)
         self._feeds = list(warm.canvas.feeds.values())
         self._ledger = warm.canvas.ledger
-        self._inputs_at = lru_cache(_REMEMBERED_SIZES)(self._build_inputs)
-        self.weights = weights_of(model)
+        # With a cycle through self, the collector could destroy this graph during another's capture.
+        self._inputs_at = lru_cache(_REMEMBERED_SIZES)(partial(_inputs_at, self._ledger, self._feeds))
+        self.state = state_of(model)
         # The graph holds only addresses, which must stay valid if the model lets go of its weights.
         self._kept = [each.detach() for each in (*model.parameters(), *model.buffers())]
+        self._kept += map(_attributes, model.modules())
         cached = torch.is_autocast_cache_enabled()
         # Autocast frees its cached casts when its block ends.
         torch.set_autocast_cache_enabled(False)
@@ -99,24 +105,33 @@ class Graph:
         self._replay()
         return self._trace.result(values)
 
-    def _build_inputs(self, size: Size) -> tuple[list[Any], list[Tensor]] | None:
-        values = self._ledger.values_at(size)
-        if values is None:
-            return None
-        return values, [
-            feed.build(*self._ledger.resolved(feed.arguments, values)).to(feed.tensor.device)
-            for feed in self._feeds
-        ]
+
+def _inputs_at(ledger: Ledger, feeds: list[Feed], size: Size) -> tuple[list[Any], list[Tensor]] | None:
+    values = ledger.values_at(size)
+    if values is None:
+        return None
+    return values, [
+        feed.build(*ledger.resolved(feed.arguments, values)).to(feed.tensor.device) for feed in feeds
+    ]
 
 
-def weights_of(model: nn.Module) -> list[object]:
+def state_of(model: nn.Module) -> list[object]:
     """Changes whenever a graph of the model goes out of date. New values in the same tensors do not count."""
     state: list[object] = []
     for module in model.modules():
         tensors = (*module._parameters.values(), *module._buffers.values())
-        state += [id(module), module.training, has_hooks(module)]
+        state += [id(module), has_hooks(module)]
         state += [each.data_ptr() for each in tensors if each is not None]
+        state += [each if type(each) in _SCALARS else id(each) for each in _attributes(module)]
     return state
+
+
+def _attributes(module: nn.Module) -> list[object]:
+    """Its plain ones, and the items of those that are lists or dicts."""
+    values = [value for name, value in vars(module).items() if name not in _BOOKKEEPING]
+    for each in [each for each in values if isinstance(each, (list, dict))]:
+        values += each.values() if isinstance(each, dict) else each
+    return values
 
 
 def has_hooks(module: nn.Module) -> bool:

@@ -38,6 +38,13 @@ class Inputs:
     def images(self) -> list[Tensor]:
         return [each for each in self.tensors if self.is_image(each)]
 
+    @property
+    def switches(self) -> str:
+        """The arguments that usually choose a model's path: which are given, and which are true or None."""
+        return repr(
+            mapped((self.args, self.kwargs), lambda each: each if isinstance(each, bool | None) else ...)
+        )
+
     def is_image(self, value: object) -> bool:
         return isinstance(value, Tensor) and value.dim() >= 3 and value.shape[-2:] == self.size
 

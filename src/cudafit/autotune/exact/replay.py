@@ -53,7 +53,7 @@ class Graphs:
                     return []
                 result = found(inputs)
                 # Asked only now, while the GPU is busy anyway.
-                if found.weights == graph.weights_of(model):
+                if found.state == graph.state_of(model):
                     return [result]
                 self._graphs.clear()
                 # A pool ends with its last graph.
@@ -75,10 +75,13 @@ class Graphs:
     ) -> Any:
         recorder, buffers = self._recorders[inputs.tensors[0].device], inputs.resized(bucket)
         warm = Trace(model, Canvas(inputs.size, bucket), approximate)
+        state = graph.state_of(model)
         recorder.warm(lambda: warm.run(buffers))
         result = warm.result(warm.canvas.ledger.values)
         if not warm.replayable:
-            self._give_up("it reads values from the GPU as it runs")
+            self._give_up("it reads values from the GPU, or uploads some, as it runs")
+        elif state != graph.state_of(model):
+            self._give_up("it changes its own attributes as it runs")
         else:
             try:
                 recorded = graph.Graph(model, warm, buffers, inputs.size, recorder)

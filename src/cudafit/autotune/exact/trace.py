@@ -19,9 +19,10 @@ from cudafit.autotune.exact.operations import RULES, Call
 from cudafit.autotune.exact.refusal import InexactError, MisfitError, NoRuleError
 
 # A graph would replay what these once read from the device, or drew on the host.
-_NOT_REPLAYABLE = frozenset(
+_READS = frozenset(
     ("__bool__", "__float__", "__index__", "__int__", "cpu", "item", "nonzero", "numpy", "tolist")
 )
+_MAY_TRANSFER = frozenset(("as_tensor", "asarray", "cuda", "new_tensor", "tensor", "to", "type", "type_as"))
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _NOT_THE_MODELS = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, __file__))
 _PLAIN = (Tensor, int, float, str, type(None))
@@ -59,6 +60,10 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
         for each in leaves(self._output):
             if not isinstance(each, _PLAIN):
                 self._refuse(type(each).__name__, "is returned, and tensors inside it cannot be cropped")
+            try:
+                self.canvas.require_current(each)
+            except NoRuleError as reason:
+                self._refuse("the result", str(reason))
 
     def result(self, values: Sequence[Any]) -> Any:
         """The output at the true lengths `values`, in memory of its own."""
@@ -75,11 +80,17 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Callable[..., Any], _: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        canvas, kwargs = self.canvas, kwargs or {}
-        name = getattr(function, "__name__", "")
-        self.replayable &= name not in _NOT_REPLAYABLE
-        operands = list(leaves((args, kwargs)))
-        has_image = any(map(canvas.is_padded, operands))
+        name, operands = getattr(function, "__name__", ""), list(leaves((args, kwargs)))
+        result = self._apply(function, name, args, kwargs or {}, operands)
+        if name in _READS or (name in _MAY_TRANSFER and _transfers(operands[name == "new_tensor" :], result)):
+            self.replayable = False
+        return result
+
+    def _apply(
+        self, function: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: Any, operands: list[Any]
+    ) -> Any:
+        canvas = self.canvas
+        has_image = any(canvas.is_padded(each) or canvas.is_left_over(each) for each in operands)
         if not has_image and not any(map(canvas.ledger.owns, operands)):
             return function(*args, **kwargs)
         # A property arrives as its getter.
@@ -89,8 +100,12 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
             args = (kwargs.pop("input"),)
         call = Call(canvas, function, name, args, kwargs)
         try:
+            for each in operands:
+                canvas.require_current(each)
             if name not in RULES or kwargs.get("out") is not None:
                 raise NoRuleError
+            if call.in_place:
+                return canvas.write(call.input, lambda: RULES[name](call))
             return RULES[name](call)
         except NoRuleError as reason:
             if not has_image and not self.refusal:
@@ -119,3 +134,9 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
                 line = f", at {frame.f_code.co_filename}:{frame.f_lineno}"
             frame = frame.f_back
         return f" (in {module}{line})" if module else ""
+
+
+def _transfers(operands: Sequence[Any], result: object) -> bool:
+    """A capture fails on that, and a failed capture can leave PyTorch's allocator and generator unusable."""
+    source = operands[0].device if operands and isinstance(operands[0], Tensor) else None
+    return isinstance(result, Tensor) and result.device != (source or torch.device("cpu"))

@@ -30,7 +30,8 @@ class Call:
     @property
     def in_place(self) -> bool:
         spelled = self.function.__name__
-        return spelled in (f"{self.name}_", "__setitem__") or (spelled[:3] == "__i" and self.name != "invert")
+        augmented = spelled[:3] == "__i" and self.name != "invert"
+        return augmented or spelled in (f"{self.name}_", "__setitem__") or bool(self.kwargs.get("inplace"))
 
     def argument(self, index: int, name: str, default: Any = None) -> Any:
         """A setting, at its true value."""

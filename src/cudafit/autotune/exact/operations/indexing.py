@@ -33,9 +33,11 @@ def subscript(call: Call) -> Tensor:
 def assign(call: Call) -> None:
     part, value = _subscript(call, may_copy=False), call.args[2]
     if isinstance(value, Tensor):
-        part.copy_(aligned(call.canvas, [part, value], keep_first=True)[0][1])
+        call.canvas.write(
+            part, lambda: part.copy_(aligned(call.canvas, [part, value], keep_first=True)[0][1])
+        )
     else:
-        part.fill_(call.canvas.ledger.pin(value))
+        call.canvas.write(part, lambda: part.fill_(call.canvas.ledger.pin(value)))
 
 
 def _subscript(call: Call, may_copy: bool) -> Tensor:
@@ -84,11 +86,15 @@ def _sliced(
     length = ledger.derive(_slice_length, side, start, stop, step)
     require(1 <= length <= padded(length))
     if not ledger.owns(start) and start >= 0:
+        if stop is not side and (ledger.owns(stop) or stop < 0):
+            canvas.aliases.add_overlap(tensor)
         return tensor[(_WHOLE,) * dim + (slice(start, padded(stop), step),)], (length,)
     if not may_copy:
         raise NoRuleError("writes to a place that depends on the size")
     positions = canvas.feed(tensor, _slice_positions, side, start, stop, step, padded(length))
-    return tensor.index_select(dim, positions), (length,)
+    copy = tensor.index_select(dim, positions)
+    canvas.aliases.add_copy(tensor, copy)
+    return copy, (length,)
 
 
 def _slice_length(side: int, start: int, stop: int, step: int) -> int:
@@ -121,7 +127,7 @@ def pad(call: Call) -> Tensor:
             inside = canvas.feed(result, _pad_inside, *arguments).reshape([-1] + [1] * index)
             result = torch.where(inside, result, result.new_full((), fill))
         axes[dim] = (length,)
-    return canvas.mark(result, axes)
+    return canvas.mark(result.clone() if result is call.input else result, axes)
 
 
 def _pad_sources(side: int, margins: Sequence[int], mode: str, length: int) -> Tensor:

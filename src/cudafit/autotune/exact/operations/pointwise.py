@@ -32,7 +32,8 @@ def aligned(
         found = {
             index: canvas.axes(tensor)[dim] or (tensor.shape[dim],)
             for index, tensor in enumerate(tensors)
-            if tensor.dim() >= -dim and not (broadcast and tensor.shape[dim] == 1)
+            if tensor.dim() >= -dim
+            and (tensor.shape[dim] != 1 or not broadcast or (keep_first and not index))
         }
         tracked = [axis for axis in found.values() if canvas.ledger.owns(axis[0])]
         if not tracked or dim == skip:
@@ -69,7 +70,8 @@ def elementwise(call: Call) -> Tensor:
     replacements = iter(evened)
 
     def operand(value: Any) -> Any:
-        if canvas.ledger.owns(value) and call.name in _ARITHMETIC.split():
+        # As a tensor, a length would be cast to half precision, in which an area overflows.
+        if canvas.ledger.owns(value) and call.name in _ARITHMETIC.split() and tensors[0].element_size() >= 4:
             return canvas.feed(tensors[0], torch.tensor, value)
         return next(replacements) if isinstance(value, Tensor) else value
 
