@@ -171,3 +171,15 @@ def test_the_hook_has_the_syntax_of_python_3_6():
     for path in (PROJECT / "src/cudafit/autotune/hook").glob("*.py"):
         ast.parse(path.read_text(), feature_version=(3, 6))
         assert "__future__" not in path.read_text()
+
+
+def test_bucketed_is_not_blamed_for_restoring_the_switch(tmp_path):
+    script = f"""\
+import sys, torch
+torch.backends.cudnn.benchmark = True
+sys.path += {sys.path!r}
+from cudafit.autotune import Bucketed
+Bucketed(torch.nn.Conv2d(3, 3, 3), [(32, 32)])(torch.rand(1, 3, 20, 20))
+"""
+    result = watch("--json", "--", TORCH / "bin/python", write(tmp_path / "job.py", script))
+    assert (result.status, [each["line"] for each in result.json["benchmark_enabled_at"]]) == (0, [2])

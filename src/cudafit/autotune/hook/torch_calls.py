@@ -180,7 +180,8 @@ def _watch_benchmark(torch: Any) -> None:
             # Leaving a block of cudnn.flags() only restores what an earlier line set.
             was_on |= frame.f_code.co_name == "__exit__"
             frame = frame.f_back
-        if value and not was_on:
+        # Bucketed too only restores it.
+        if value and not was_on and not frame.f_globals.get("__name__", "").startswith("cudafit."):
             file, line = frame.f_code.co_filename, frame.f_lineno
             path = os.path.abspath(file) if os.path.exists(file) else file
             record("benchmark", path, line, linecache.getline(file, line).strip()[:200])
