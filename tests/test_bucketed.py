@@ -197,6 +197,14 @@ def test_the_input_and_the_tuning_switch_are_left_alone(monkeypatch):
     assert torch.backends.cudnn.benchmark
 
 
+def test_only_the_buckets_are_tuned(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    model, seen = nn.Conv2d(3, 3, 3).eval(), set()
+    model.register_forward_pre_hook(lambda _, x: seen.add((x[0].shape[2:], torch.backends.cudnn.benchmark)))
+    Bucketed(model, SMALL)(image())
+    assert sorted((shape == (32, 32), tuned) for shape, tuned in seen) == [(False, False), (True, True)]
+
+
 def test_graphs_are_made_up_front_and_then_stand_in_for_the_model(graphs):
     calls = []
     wrapped = Bucketed(Around(lambda x: calls.append(1) or x), SMALL)

@@ -1,4 +1,4 @@
-"""A CUDA graph without a GPU: the recorded operators run again on the same memory, and no Python of the model."""
+"""A CUDA graph without a GPU: the recorded operators run again on the same memory, without the model."""
 
 from with_torch import torch
 

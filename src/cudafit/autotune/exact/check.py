@@ -27,16 +27,16 @@ _SWITCHING = threading.RLock()
 def compare_with_bare(model: nn.Module, inputs: Inputs, bucket: Size, tolerance: float) -> None:
     """Raises InexactError, or the model's own error if it rejects these inputs."""
     inputs = inputs.changed(_varied)
+    try:
+        cut = inputs.resized((_cut(inputs.size[0], bucket[0]), _cut(inputs.size[1], bucket[1])))
+        _compare(model, cut, bucket, tolerance)
+        return
+    except InexactError:
+        raise
+    except Exception:
+        # A model can reject that size in any way. More padding serves as well, at one more shape.
+        pass
     with _untuned():
-        try:
-            cut = inputs.resized((_cut(inputs.size[0], bucket[0]), _cut(inputs.size[1], bucket[1])))
-            _compare(model, cut, bucket, tolerance)
-            return
-        except InexactError:
-            raise
-        except Exception:
-            # A model can reject that size in any way. More padding serves as well, at one more shape.
-            pass
         try:
             _compare(model, inputs, (bucket[0] + _MARGIN, bucket[1] + _MARGIN), tolerance)
         except MisfitError as misfit:
@@ -54,7 +54,8 @@ def _compare(model: nn.Module, inputs: Inputs, bucket: Size, tolerance: float) -
     trace = Trace(model, Canvas(inputs.size, bucket), approximate=False)
     trace.run(inputs.resized(bucket))
     found = trace.result(trace.canvas.ledger.values)
-    error = relative_error(found, model(*inputs.args, **inputs.kwargs))
+    with _untuned():
+        error = relative_error(found, model(*inputs.args, **inputs.kwargs))
     if not error <= tolerance:
         differs = "differs" if math.isinf(error) else f"has a relative error of {error:.2g}"
         raise InexactError(
@@ -114,7 +115,7 @@ def _varied(image: Tensor) -> Tensor:
 
 @contextmanager
 def _untuned() -> Iterator[None]:
-    """These shapes do not come again, and tuning one takes a second."""
+    """For shapes that do not come again: tuning one takes a second. cuDNN would keep a bucket untuned."""
     with _SWITCHING:
         before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
         try:
