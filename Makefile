@@ -6,13 +6,18 @@ BIN := .envs/dev/bin
 INSTALL_GROUP = $(PYTHON) -m venv --clear --without-pip $(@D) \
 	&& $(BIN)/python -m pip --python $(@D) install --quiet --group $(notdir $(@D))
 
-.PHONY: run test lint bench clean
+DEBUGGERS := cuda-gdb=13.2.20 cuda-sanitizer-api=13.2.23
+
+.PHONY: run test debuggers lint bench clean
 
 run: .envs/dev/product
 	$(BIN)/cudafit $(ARGS)
 
 test: .envs/dev/tools .envs/toolkit/ready .envs/torch/ready .envs/mxnet/ready
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# Needs micromamba. Without these, `make test` leaves out the tests that start the real tools.
+debuggers: .envs/debuggers/ready
 
 lint: .envs/dev/tools
 	$(BIN)/ruff check .
@@ -53,3 +58,12 @@ clean:
 .envs/toolkit.pins .envs/torch.pins .envs/mxnet.pins: .envs/%.pins: .envs/dev/product
 	@awk '/^$* = \[/,/\]$$/' pyproject.toml > $@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+.envs/debuggers/ready: .envs/debuggers.pins
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --override-channels -c conda-forge $(DEBUGGERS)
+	touch $@
+
+.envs/debuggers.pins: Makefile
+	@mkdir -p $(@D)
+	@echo $(DEBUGGERS) | cmp -s - $@ || echo $(DEBUGGERS) > $@

@@ -14,6 +14,11 @@ TOOLKIT = (PROJECT / ".envs" / "toolkit" / "cuda").resolve()
 TORCH = PROJECT / ".envs" / "torch"
 MXNET = PROJECT / ".envs" / "mxnet"
 needs_mxnet = pytest.mark.skipif(sys.version_info >= (3, 12), reason="MXNet 1.9.1 needs Python 3.11 or older")
+DEBUGGERS = PROJECT / ".envs" / "debuggers"
+needs_debuggers = pytest.mark.skipif(
+    not (DEBUGGERS / "ready").exists(),
+    reason="it needs the real cuda-gdb and compute-sanitizer, which `make debuggers` installs with micromamba",
+)
 
 
 def gencode(*codes):

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from cudafit.cli import check, doctor, explain, fix, flags, gpus, inspect, run, snapshot
+from cudafit.cli import check, debug, doctor, explain, fix, flags, gpus, inspect, run, snapshot
 from cudafit.model.errors import InputError
 
 _INTERRUPTED = 130
@@ -30,7 +30,7 @@ def cli() -> None:
     """
 
 
-for _module in (doctor, gpus, flags, inspect, check, fix, explain, run, snapshot):
+for _module in (doctor, gpus, flags, inspect, check, fix, explain, run, debug, snapshot):
     cli.add_command(_module.command)
 
 

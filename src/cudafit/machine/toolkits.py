@@ -55,6 +55,13 @@ def toolkit_at(home: Path, host: Host) -> Toolkit | None:
     return replace(toolkit, home=name, found_by=["--cuda-home"], active=True)
 
 
+def toolkit_folders(host: Host, environment: Environment | None) -> Iterator[tuple[str, Path]]:
+    """Where toolkits may be, and how each place was found. nvcc on PATH is often a link into one."""
+    for source, home, nvcc in _candidates(host, environment):
+        yield source, home
+        yield source, Path(os.path.realpath(nvcc)).parent.parent
+
+
 def _candidates(host: Host, environment: Environment | None) -> Iterator[tuple[str, Path, Path]]:
     """How each was found, its folder, and where its nvcc would be."""
 

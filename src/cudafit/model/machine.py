@@ -9,6 +9,7 @@ from msgspec import Struct
 from cudafit.model.versions import Capability, Version
 
 SNAPSHOT_VERSION = 1
+DEBUGGERS = ("cuda-gdb", "compute-sanitizer", "nsys", "ncu")
 
 DriverState = Literal[
     "working", "absent", "stub", "no-device", "mismatch", "no-fabric", "hung", "crashed", "failed"
@@ -69,6 +70,14 @@ class Cudnn(Struct, frozen=True):
     version: Version
     path: str = ""
     found_by: str = "option"
+
+
+class Debugger(Struct, frozen=True):
+    """A debugger or a profiler. `name` is one of DEBUGGERS."""
+
+    name: str
+    path: str
+    found_by: str
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
