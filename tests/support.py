@@ -17,7 +17,7 @@ needs_mxnet = pytest.mark.skipif(sys.version_info >= (3, 12), reason="MXNet 1.9.
 DEBUGGERS = PROJECT / ".envs" / "debuggers"
 needs_debuggers = pytest.mark.skipif(
     not (DEBUGGERS / "ready").exists(),
-    reason="it needs the real cuda-gdb and compute-sanitizer, which `make debuggers` installs with micromamba",
+    reason="it needs cuda-gdb and compute-sanitizer, which `make debuggers` installs with micromamba",
 )
 
 
