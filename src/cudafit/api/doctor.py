@@ -14,6 +14,7 @@ from cudafit.model.code import Artifact
 from cudafit.model.environment import Environment
 from cudafit.model.report import DoctorReport, EnvironmentSummary, Finding, ranked
 from cudafit.rules.cudnn_findings import cudnn_findings
+from cudafit.rules.debugger_findings import how_to_install, missing_debuggers
 from cudafit.rules.driver_findings import newer_driver
 from cudafit.rules.framework_findings import cpu_only_torch, toolkit_mismatches, torch_without_code
 from cudafit.rules.toolkit_findings import demoted, toolkit_findings
@@ -45,6 +46,9 @@ def doctor(
     devices = [device for machine in machines for device in machine.devices]
     findings = [finding for machine in machines for finding in machine.access_findings()]
     report = DoctorReport(machines={machine.name: machine.snapshot for machine in machines})
+    report.missing_debuggers = {
+        name: how_to_install(name) for machine in machines for name in missing_debuggers(machine.snapshot)
+    }
     if environment and artifact:
         assessments, about_code = judge_artifact(artifact, devices)
         report.verdicts = [assessment.summary() for assessment in assessments]

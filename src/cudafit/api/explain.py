@@ -9,11 +9,13 @@ from typing import BinaryIO
 
 from cudafit.api.log_file import search_log
 from cudafit.api.target import Machine, PathName, TargetOptions
+from cudafit.formats.fault_log import FaultReader
 from cudafit.knowledge.problems import problems
 from cudafit.model.errors import InputError
 from cudafit.model.logs import Sightings
 from cudafit.model.report import ExplainReport, Fact, Finding
 from cudafit.rules import diagnosis
+from cudafit.rules.fault_findings import placed, with_faults
 from cudafit.rules.log_facts import HERE, OPTIONS, RAN, Facts, facts_in
 
 
@@ -42,7 +44,11 @@ def explain(
         log = io.BytesIO(text.encode(errors="replace"))
     if log is None:
         raise InputError("Name a log, a problem code or a message.")
-    return explain_sightings(search_log(log), options)
+    reader = FaultReader(skimming=True)
+    report = explain_sightings(search_log(log, reader), options)
+    if (found := reader.finish()).tool and found.faults:
+        report.findings = with_faults(report.findings, placed(found.faults), found.left_out)
+    return report
 
 
 def page_of(code: str) -> Finding:

@@ -6,21 +6,31 @@ import gzip
 import io
 import os
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from cudafit.api.target import PathName
-from cudafit.formats.log import BLOCK, LogSearch
-from cudafit.model.errors import InputError
+from cudafit.formats.fault_log import SIGNS, FaultReader
+from cudafit.formats.log import BLOCK, LAG, LogSearch
+from cudafit.model.errors import DamagedError, InputError
 from cudafit.model.logs import Sightings
 from cudafit.rules import diagnosis
 
 _GZIP = b"\x1f\x8b"
 
 
-def search_log(log: PathName | BinaryIO) -> Sightings:
-    search = LogSearch(diagnosis.probes())
+def search_log(log: PathName | BinaryIO, reader: FaultReader | None = None) -> Sightings:
+    """`reader` is fed too. To keep the search fast, a skimming one starts only near a sign of a report."""
+    search = LogSearch([*diagnosis.probes(), SIGNS])
+    held: deque[bytes] = deque()
+    held_size = 0
+
+    def pass_on() -> None:
+        while reader and held and (search.has_seen(SIGNS) or not reader.skimming):
+            reader.feed(held.popleft())
+
     name = os.fspath(log) if isinstance(log, (str, os.PathLike)) else "The log"
     try:
         with ExitStack() as stack:
@@ -34,11 +44,20 @@ def search_log(log: PathName | BinaryIO) -> Sightings:
                 raise InputError(f"{name} is not a text log. Only gzip is unpacked; for programs, use check.")
             for block in _blocks(data, stream):
                 search.feed(block)
+                held_size = held_size + len(block) if held else len(block)
+                held.append(block)
+                pass_on()
+                while held and held_size - len(held[0]) > LAG:
+                    held_size -= len(held.popleft())
+            sightings = search.finish()
+            pass_on()
+    except DamagedError as error:
+        raise InputError(f"{name} {error}.") from error
     except FileNotFoundError as error:
         raise InputError(f"{name} is not a file, a problem code, or a message that cudafit knows.") from error
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
-    return search.finish()
+    return sightings
 
 
 def _blocks(first: bytes, stream: BinaryIO) -> Iterator[bytes]:

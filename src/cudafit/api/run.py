@@ -17,7 +17,7 @@ from cudafit.api.explain import explain_sightings
 from cudafit.api.paths import open_path
 from cudafit.api.target import TargetOptions
 from cudafit.formats.log import LogSearch
-from cudafit.machine.child import run_child
+from cudafit.machine.child import Ending, run_child
 from cudafit.machine.processes import linked_files
 from cudafit.model.errors import DamagedError, InputError
 from cudafit.model.report import BAD_INPUT, Finding, Remedy, RunReport, ranked
@@ -64,14 +64,20 @@ def run(command: Sequence[str], options: TargetOptions, stdout: int = 1) -> RunR
         said = _tail(environ[_DRIVER_LOG]).decode(errors="replace").splitlines()[-_DRIVER_LINES:]
         search.feed("\n".join(["", *said]).encode())
         report = explain_sightings(search.finish(), options, ran_here=True)
-        findings = report.findings
-        if any(finding.code in _ABOUT_CODE for finding in findings):
-            findings = _with_culprits(findings, [program, *linked_files(program), *ending.loaded], options)
+        findings = with_proof(report.findings, program, ending, options)
     if said:
         first = findings[0] if findings else Finding(diagnosis.UNKNOWN, "note", "The driver logged this.")
         quotes = [f"The driver's log: {line[:300]}" for line in said]
         findings = [replace(first, evidence=[*first.evidence, *quotes]), *findings[1:]]
     return RunReport(findings=findings, facts=report.facts, status=status)
+
+
+def with_proof(
+    findings: list[Finding], program: str, ending: Ending, options: TargetOptions
+) -> list[Finding]:
+    if any(finding.code in _ABOUT_CODE for finding in findings):
+        return _with_culprits(findings, [program, *linked_files(program), *ending.loaded], options)
+    return findings
 
 
 def _tail(path: str) -> bytes:

@@ -9,6 +9,7 @@ from cudafit.cli.page import Page, Table
 from cudafit.cli.verdict_tables import verdict_tables
 from cudafit.model.machine import Gpu, Snapshot, Toolkit
 from cudafit.model.report import DoctorReport
+from cudafit.rules.debugger_findings import how_to_install, missing_debuggers
 from cudafit.rules.device import short_name
 from cudafit.rules.wording import listed
 
@@ -67,6 +68,11 @@ def _machine_rows(snapshot: Snapshot) -> Iterator[list[str]]:
     )
     if compiler := snapshot.toolkit.compiler if snapshot.toolkit else None:
         yield ["Host compiler", f"{compiler.family} {compiler.version} ({compiler.path})"]
+    debuggers = [f"{each.name} in {each.path}" for each in snapshot.found_debuggers]
+    for name in missing_debuggers(snapshot):
+        remedy = how_to_install(name)
+        debuggers.append(f"Not found: {remedy.text} {remedy.command}".strip())
+    yield from _labelled("Debug tools", debuggers) if debuggers else ()
     yield from ([name, repr(value)] for name, value in snapshot.variables.items())
 
 

@@ -25,7 +25,7 @@ class Table:
 
 @dataclass
 class Page:
-    """It reads: headline, `before`, diff, findings, `after`, closing."""
+    """It reads: headline, `before`, diff, findings, `after`, closing. `listings` has source for messages."""
 
     findings: list[Finding]
     before: list[Table] = field(default_factory=list)
@@ -33,6 +33,7 @@ class Page:
     headline: str = ""
     diff: str = ""
     closing: str = ""
+    listings: dict[str, list[str]] = field(default_factory=dict)
 
 
 def printable(text: str) -> str:

@@ -46,7 +46,8 @@ def show(page: Page, stderr: bool = False) -> None:
     blocks += [_table(console, table) for table in page.before]
     blocks += [_diff(page.diff)] if page.diff else []
     blocks += [
-        _finding(console, each, in_full=not _follows(each, page.findings[0])) for each in page.findings
+        _finding(console, each, not _follows(each, page.findings[0]), page.listings.get(each.message, []))
+        for each in page.findings
     ]
     blocks += [_table(console, table) for table in page.after]
     blocks += [_wrapped(console, page.closing, style="bold")] if page.closing else []
@@ -85,12 +86,12 @@ def _wrapped(console: Console, text: str, indent: str = "", hanging: str = "", s
     return Text("\n".join(lines), style)
 
 
-def _finding(console: Console, finding: Finding, in_full: bool) -> Text:
+def _finding(console: Console, finding: Finding, in_full: bool, listing: list[str]) -> Text:
     label = f"{finding.severity}[{finding.code}]:"
     cured = "" if in_full else " The first error's cure covers it."
     first = _wrapped(console, f"{label} {finding.message}{cured}", hanging="  ")
     first.stylize(_COLOURS[finding.severity], 0, len(label))
-    lines = [first]
+    lines = [first, *(Text(f"  {printable(line)}", "bold" * line.startswith("=>")) for line in listing)]
     if in_full:
         lines += [_wrapped(console, line, "  - ", "    ", "dim") for line in finding.evidence]
         for remedy in finding.remedies:

@@ -22,6 +22,7 @@ BLOCK = 1 << 18
 _MARGIN = 2048
 _REACH = 400
 _MOST_LINES, _MOST_QUEUED = 4, 4
+LAG = 2 * BLOCK * (_MOST_QUEUED + 2)
 _LOWER = bytes(range(256)).lower()
 _IGNORED = bytes([*range(33), *range(127, 256), *b"'\"`_"])
 _NOT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalpha())
@@ -90,6 +91,10 @@ class LogSearch:
         self._pending_size += len(data)
         if self._pending_size >= BLOCK:
             self._submit(_MARGIN)
+
+    def has_seen(self, probe: Probe) -> bool:
+        """The search is up to LAG bytes behind what it was fed."""
+        return probe in self._found
 
     def finish(self) -> Sightings:
         self._submit(0)

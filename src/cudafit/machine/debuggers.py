@@ -69,6 +69,9 @@ def _folders(
     yield from below("system", host.root, _IN_SYSTEM)
     if programs := host.environ.get("PROGRAMFILES"):
         yield from below("system", Path(programs), _IN_PROGRAM_FILES)
+    for source, home in dict.fromkeys(toolkit_folders(host, environment)):
+        # Nsight Compute brings an nsys of its own, and conda-forge has no other.
+        yield from below(source, home, ["nsight-compute*/host/target-linux-*"])
 
 
 def _is_namesake(path: Path) -> bool:

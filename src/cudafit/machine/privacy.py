@@ -44,6 +44,10 @@ def anonymous(snapshot: Snapshot) -> Snapshot:
     def compiler(each: Compiler) -> Compiler:
         return replace(each, path=anonymous_path(each.path))
 
+    if found := snapshot.found_debuggers:
+        snapshot = replace(
+            snapshot, debuggers=[replace(each, path=anonymous_path(each.path)) for each in found]
+        )
     driver = snapshot.driver
     return replace(
         snapshot,

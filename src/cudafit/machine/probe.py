@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from cudafit.knowledge.tables import Knowledge
 from cudafit.machine.compilers import installed_compilers
 from cudafit.machine.cudnn import find_cudnns
+from cudafit.machine.debuggers import find_debuggers
 from cudafit.machine.driver import VISIBLE, probe_driver
 from cudafit.machine.host import Host, read_text
 from cudafit.machine.toolkits import find_toolkits
@@ -44,7 +45,11 @@ def probe(
             toolkits = find_toolkits(host, environment)
             cudnns = find_cudnns(host, environment, toolkits)
             snapshot = replace(
-                snapshot, toolkits=toolkits, cudnns=cudnns, compilers=installed_compilers(host)
+                snapshot,
+                toolkits=toolkits,
+                cudnns=cudnns,
+                compilers=installed_compilers(host),
+                debuggers=find_debuggers(host, environment),
             )
     if asked:
         driver, found = asked.result()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from cudafit.model.versions import Capability, Version
 
@@ -81,7 +81,10 @@ class Debugger(Struct, frozen=True):
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
-    """`driver` is None where the newest one that supports each GPU is to be assumed."""
+    """`driver` is None where the newest one that supports each GPU is to be assumed.
+
+    `debuggers` is left out where they were not looked for.
+    """
 
     format: Literal["cudafit-snapshot"] = "cudafit-snapshot"
     schema: int = SNAPSHOT_VERSION
@@ -95,8 +98,13 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     toolkits: list[Toolkit] = []
     cudnns: list[Cudnn] = []
     compilers: list[Compiler] = []
+    debuggers: list[Debugger] | UnsetType = UNSET
     variables: dict[str, str] = {}
 
     @property
     def toolkit(self) -> Toolkit | None:
         return next((toolkit for toolkit in self.toolkits if toolkit.active), None)
+
+    @property
+    def found_debuggers(self) -> list[Debugger]:
+        return [] if self.debuggers is UNSET else self.debuggers

@@ -83,8 +83,19 @@ class Counts(Struct, frozen=True):
     ptx: dict[str, int]
 
 
+class UnitDebug(Struct, frozen=True):
+    """A translation unit. `source` is empty where the file does not record it."""
+
+    source: str
+    kernels: list[str]
+    debug: DebugInfo
+
+
 class FileCode(Struct, frozen=True):
-    """`relocatable` counts the pre-link code beside the linked code; `other` counts LTO-IR and the like."""
+    """`relocatable` counts the pre-link code beside the linked code; `other` counts LTO-IR and the like.
+
+    `lacking_debug` has the units with no debug information, or with less than another unit has.
+    """
 
     path: str
     format: str
@@ -96,6 +107,7 @@ class FileCode(Struct, frozen=True):
     other: dict[str, int]
     toolkit: str | None
     ptx_version: str | None
+    lacking_debug: list[UnitDebug] = []
 
 
 class InspectReport(Report, kw_only=True):
@@ -189,8 +201,12 @@ class EnvironmentSummary(Struct, frozen=True):
 
 
 class DoctorReport(Report, kw_only=True):
-    """`machines` is keyed by snapshot name; this machine has the empty name."""
+    """`machines` is keyed by snapshot name; this machine has the empty name.
+
+    `missing_debuggers` says how to install each debugger or profiler that a machine lacks.
+    """
 
     machines: dict[str, Snapshot] = {}
+    missing_debuggers: dict[str, Remedy] = {}
     environment: EnvironmentSummary | None = None
     verdicts: list[PathVerdict] = []

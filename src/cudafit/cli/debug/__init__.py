@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import click
 
-from cudafit.cli.debug import setup
+from cudafit.cli.debug import profile, run, setup
 
 
 @click.group("debug")
@@ -15,5 +15,5 @@ def command() -> None:
     """
 
 
-for _module in (setup,):
+for _module in (setup, run, profile):
     command.add_command(_module.command)
