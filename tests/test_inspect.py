@@ -98,3 +98,22 @@ def test_the_text_shows_targets_and_toolkit(programs, cli):
 )
 def test_kernel_names(symbol, name):
     assert kernel_name(symbol) == name
+
+
+@pytest.mark.parametrize("linking", [[], ["-rdc=true"]], ids=["whole", "rdc"])
+def test_units_that_lack_debug_information_are_named(linking, build, cli):
+    flags = ["-arch=sm_90", *linking]
+    objects = [build("a.o", *flags, "-G"), build("b.o", *flags, kernel="shift")]
+    program = build("app", *flags, inputs=objects)
+    result = cli("inspect", program, "--json")
+    (file,) = result.json["files"]
+    assert (result.status, result.codes("warning"), file["debug"]) == (0, ["debug-info-missing"], "none")
+    (unit,) = file["lacking_debug"]
+    assert (unit["source"].rpartition("/")[2], unit["kernels"]) == ("shift.cu", ["shift"])
+
+
+def test_a_stripped_unit_is_named_by_its_kernels_and_a_release_is_no_fault(build, cli, tool, tmp_path):
+    program = place(build("app", "-arch=sm_90"), tmp_path / "app")
+    tool("strip", program)
+    assert re.search(r"Units that lack it +the unit of scale\n", cli("inspect", program).out)
+    assert cli("inspect", program, "--json").findings == []

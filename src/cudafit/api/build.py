@@ -35,23 +35,30 @@ _LONG_AGO = 473_400_000 * 10**9
 
 
 def build_and_check(
-    plan: Plan, system: System, target: TargetOptions, report: FixReport, progress: Progress | None
-) -> None:
+    plan: Plan,
+    system: System,
+    target: TargetOptions,
+    report: FixReport,
+    progress: Progress | None,
+    variant: runner.Variant = runner.PLAIN,
+) -> list[str]:
+    """Gives the programs and libraries with kernels that came out."""
     if any(
         finding.severity == "error" and finding.code not in _SETTLED_BY_A_BUILD for finding in plan.findings
     ):
         plan.findings.append(
             Finding("not-built", "note", "Nothing was built, because of the errors that remain.")
         )
-        return
+        return []
     if obstacle := _why_not(plan, system):
+        proof = "check" if variant is runner.PLAIN else "inspect"
         cures = [
-            Remedy("Build it with this, then run `cudafit check` on the result:", report.command)
+            Remedy(f"Build it with this, then run `cudafit {proof}` on the result:", report.command)
         ] * bool(report.command)
         plan.findings.append(
             Finding("not-built", "warning", f"Nothing was built: {obstacle}.", remedies=cures, undecided=True)
         )
-        return
+        return []
     root, devices = plan.tree.root, [device for machine in target.machines() for device in machine.devices]
     log = journal.prepare_own(root, journal.BUILD_LOG)
     report.log = str(log)
@@ -60,21 +67,23 @@ def build_and_check(
         with open(log, "xb") as file:
             # The file system's clock, not this process's, dates the products.
             started = log.stat().st_mtime_ns
-            since = min(started, _last_edit(plan))
-            dates = _backdate(_stale_output(plan, devices, since)) if system == "make" else {}
-            outcome = runner.build(plan.tree, system, file, target.host.environ, progress)
+            since = min(started, _last_edit(plan, by_journal=variant is runner.PLAIN))
+            stale = (path for path in _stale_output(plan, devices, since) if variant.owns(root, path))
+            dates = backdate(stale) if system == "make" else {}
+            outcome = runner.build(plan.tree, system, file, target.host.environ, progress, variant)
     except OSError as error:
         raise InputError(f"{error.filename or log} cannot be written: {error.strerror}.") from error
     if outcome.failed:
         failure = build_failure(outcome.output, str(log), plan.knowledge, plan.install_command)
         plan.findings[:0] = _explained(failure, log, replace_field(target, cuda=_known_release(plan)))
-        return
+        return []
     plan.findings[:] = [
         replace(f, severity="warning" if f.severity == "error" else f.severity, undecided=False)
         for f in plan.findings
     ]
     _restore_dates(dates)
-    products = products_in(root, since, root / runner.cmake_folder(root) if system == "cmake" else None)
+    own_build = root / (variant.cmake_folder or runner.cmake_folder(root)) if system == "cmake" else None
+    products = [path for path in products_in(root, since, own_build) if variant.owns(root, Path(path))]
     for path in products:
         assessments, findings = judge_artifact(scan_file(os.path.relpath(path), None), devices)
         report.verdicts += [assessment.summary() for assessment in assessments]
@@ -84,6 +93,7 @@ def build_and_check(
         plan.findings.append(
             Finding("no-gpu-code", "warning", message, [f"The log is {log}"], undecided=True)
         )
+    return products
 
 
 def _known_release(plan: Plan) -> str | None:
@@ -113,9 +123,10 @@ def _why_not(plan: Plan, system: System) -> str:
     return reasons.get(system, "")
 
 
-def _last_edit(plan: Plan) -> int:
+def _last_edit(plan: Plan, by_journal: bool) -> int:
+    """A debug build does not go by the journal, where a new launch file would outdate every object."""
     paths = [
-        plan.tree.root / journal.JOURNAL,
+        plan.tree.root / (journal.JOURNAL if by_journal else f"{OWN_FOLDER}/settings.mk"),
         *(
             plan.tree.root / document.path
             for document in plan.tree.named(r"(gnu)?makefile.*|.*\.mk|CMakeLists\.txt")
@@ -134,7 +145,7 @@ def _stale_output(plan: Plan, devices: Sequence[Device], since: int) -> Iterator
                 yield path
 
 
-def _backdate(paths: Iterable[Path]) -> dict[Path, int]:
+def backdate(paths: Iterable[Path]) -> dict[Path, int]:
     """Make then builds them again if it can. Deleting would lose those that it cannot."""
     dates = {path: path.stat().st_mtime_ns for path in paths}
     for path in dates:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cudafit.api.build import build_and_check, products_in
 from cudafit.api.build_tools import BuildOptions, equip
+from cudafit.api.debug_state import debug_note
 from cudafit.api.undo import action
 from cudafit.artifacts.scan import Progress
 from cudafit.builds import runner
@@ -41,7 +42,7 @@ def fix(
     changes, system = tree.changes(), main_system(project, tools.windows)
     report.toolkit = f"{tools.cuda} in {tools.home}" if tools.home else f"{tools.cuda} (assumed)"
     report.cudnn = str(tools.cudnn) if tools.cudnn else None
-    report.changes = [_described(change, tree) for change in changes]
+    report.changes = [described(change, tree) for change in changes]
     report.command = runner.build_command(system, folder)
     if write or build:
         journal.apply(folder, changes, "fix")
@@ -49,6 +50,7 @@ def fix(
         plan.repairs[:] = [
             replace(each, severity="note", message=f"Repaired: {each.message}") for each in plan.repairs
         ]
+    plan.findings += debug_note(folder)
     if build:
         build_and_check(plan, system, options.target, report, progress)
     elif changes:
@@ -59,7 +61,7 @@ def fix(
     return report
 
 
-def _described(change: Change, tree: Tree) -> FileChange:
+def described(change: Change, tree: Tree) -> FileChange:
     """A file that is made from an example is compared with that example."""
     if change.after is None or (is_own(change.path) and "/settings." not in change.path):
         return FileChange(change.path, action(change))

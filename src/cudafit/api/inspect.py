@@ -6,11 +6,12 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from cudafit.api.debug_info import debug_info, uneven
 from cudafit.api.paths import open_path
 from cudafit.api.target import PathName
 from cudafit.artifacts.scan import Progress
 from cudafit.machine.host import Host
-from cudafit.model.code import Artifact, Binary, DebugInfo, Kind, Member, Unit, Unreadable, cheapest_first
+from cudafit.model.code import Artifact, Kind, Member, Unit, Unreadable
 from cudafit.model.errors import DamagedError
 from cudafit.model.report import Counts, FileCode, Finding, InspectReport, ranked
 from cudafit.rules.code_findings import no_gpu_code, unreadable_findings
@@ -24,7 +25,9 @@ def inspect(paths: Iterable[PathName], progress: Progress | None = None) -> Insp
         unreadable = list(artifact.unreadable)
         for member in artifact.members:
             try:
-                report.files += _describe(member, artifact)
+                files = describe(member, artifact)
+                report.files += files
+                report.findings += [finding for file in files for finding in uneven(file, member.binary)]
             except DamagedError as error:
                 unreadable.append(Unreadable(member.name, str(error)))
         opaque = [member for member in artifact.members if member.binary.opaque]
@@ -39,25 +42,27 @@ def inspect(paths: Iterable[PathName], progress: Progress | None = None) -> Insp
     return report
 
 
-def _describe(member: Member, artifact: Artifact) -> list[FileCode]:
+def describe(member: Member, artifact: Artifact) -> list[FileCode]:
     binary = member.binary
     if not binary.units and (binary.opaque or artifact.kind != "file"):
         return []
     codes = [image.code for unit in binary.units for image in unit.images]
     ptx_versions = [code.ptx_version for code in codes if code.ptx_version]
     counts, toolkit = _counts(binary.units), binary.toolkit or binary.runtime
+    debug, lacking = debug_info(binary)
     return [
         FileCode(
             _as_given(binary.path, artifact),
             binary.format,
             counts.cubin,
             counts.ptx,
-            _debug_info(binary),
+            debug,
             len(binary.units),
             _counts(binary.relocatable),
             dict(Counter(code.kind.value for code in codes if code.kind not in (Kind.CUBIN, Kind.PTX))),
             str(toolkit) if toolkit else None,
             str(max(ptx_versions)) if ptx_versions else None,
+            lacking,
         )
     ]
 
@@ -74,17 +79,3 @@ def _counts(units: Sequence[Unit]) -> Counts:
         return {str(target): count for target, count in sorted(counted.items())}
 
     return Counts(of(Kind.CUBIN), of(Kind.PTX))
-
-
-def _debug_info(binary: Binary) -> DebugInfo:
-    """The least that any kernel has, so that `full` means a debugger can stop in each."""
-    levels: set[DebugInfo] = set()
-    for units in (binary.units, binary.relocatable):
-        for unit in cheapest_first(units):
-            if unit.kernels and unit.contents:
-                if unit.contents.debug == "none":
-                    return "none"
-                levels.add(unit.contents.debug)
-        if levels:
-            return "lines" if "lines" in levels else "full"
-    return "none"

@@ -48,11 +48,15 @@ class Run:
 
 @dataclass(frozen=True)
 class Wanted:
-    """`offered` is what the toolkit compiles for. `native_ok` says that the GPUs are in this machine."""
+    """`offered` is what the toolkit compiles for. `native_ok` says that the GPUs are in this machine.
+
+    With `any_gpu`, none is known: every list that the toolkit accepts will do, and `goals` replace the rest.
+    """
 
     goals: Sequence[Goal]
     offered: Sequence[str] | None
     native_ok: bool = False
+    any_gpu: bool = False
     rejected: set[str] = field(default_factory=set, compare=False)
 
     def spelled(self, style: FlagFormat) -> str:
@@ -79,6 +83,8 @@ class Wanted:
     def is_met_by(self, codes: set[str]) -> bool:
         if self.refused(codes):
             return False
+        if self.any_gpu:
+            return bool(codes)
         if codes & {"all", "all-major"} or ("native" in codes and self.native_ok):
             return True
         exact = {code.rstrip("af") for code in codes}

@@ -30,6 +30,7 @@ class Document:
 
     def __init__(self, path: str, data: bytes, template: str = "") -> None:
         self.path, self.template, self.original = path, template, data
+        self.is_new = bool(template)
         self._bom = next((bom for bom in (codecs.BOM_UTF8, *_WIDE) if data.startswith(bom)), b"")
         data = data.removeprefix(self._bom)
         if self._bom in _WIDE:

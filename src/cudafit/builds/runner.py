@@ -14,8 +14,9 @@ from typing import BinaryIO, NamedTuple
 from cudafit.builds.planner import System
 from cudafit.builds.tree import Tree
 from cudafit.model.errors import InputError
+from cudafit.rules.wording import quoted
 
-_MARK = ".cudafit-build"
+CMAKE_MARK = ".cudafit-build"
 _SOURCE = re.compile(r"\.(c|cc|cpp|cxx|cu|proto)$")
 _STEP = re.compile(r"[\w.+-]+\.(?:c|cc|cpp|cxx|cu)\b")
 
@@ -27,35 +28,55 @@ class Outcome(NamedTuple):
     output: str = ""
 
 
-def cmake_folder(root: Path) -> str:
+class Variant(NamedTuple):
+    """How a build differs from the plain one. `apart` are the folders whose output is another build's."""
+
+    cmake_folder: str = ""
+    cmake_options: Sequence[str] = ()
+    configuration: str = ""
+    make_targets: Sequence[str] = ()
+    apart: Sequence[str] = ()
+
+    def owns(self, root: Path, path: Path) -> bool:
+        return not any(root / folder in path.parents for folder in self.apart)
+
+    def cmake_commands(self, root: Path) -> tuple[list[str], list[str]]:
+        folder = self.cmake_folder or cmake_folder(root)
+        configuration = ["--config", self.configuration] * bool(self.configuration)
+        configure = ["cmake", "-S", ".", "-B", folder, *self.cmake_options]
+        return configure, ["cmake", "--build", folder, *configuration]
+
+
+PLAIN = Variant()
+
+
+def cmake_folder(root: Path, name: str = "build") -> str:
     """A build folder that cudafit did not make holds the user's own options, and is left alone."""
     return (
-        "build"
-        if not os.path.lexists(root / "build") or (root / "build" / _MARK).exists()
-        else "build-cudafit"
+        name if not os.path.lexists(root / name) or (root / name / CMAKE_MARK).exists() else f"{name}-cudafit"
     )
 
 
-def build_command(system: System, root: Path) -> str:
+def build_command(system: System, root: Path, variant: Variant = PLAIN) -> str:
     """What builds the tree without cudafit."""
-    folder = cmake_folder(root)
+    configuration = quoted(variant.configuration or "Release", windows=True)
     return {
-        "make": "make",
-        "cmake": f"cmake -S . -B {folder} && cmake --build {folder}",
+        "make": shlex.join(["make", *variant.make_targets]),
+        "cmake": " && ".join(map(shlex.join, variant.cmake_commands(root))),
         "setuptools": "python setup.py build_ext --inplace --force",
-        "msbuild": "msbuild /t:Rebuild /p:Configuration=Release /p:Platform=x64",
+        "msbuild": f"msbuild /t:Rebuild /p:Configuration={configuration} /p:Platform=x64",
     }.get(system, "")
 
 
-def objects(tree: Tree) -> Iterator[Path]:
-    """The objects that are named after one of the tree's sources."""
+def objects(tree: Tree, any_name: bool = False) -> Iterator[Path]:
+    """The objects that are named after one of the tree's sources, or all of them."""
     stems = {os.path.basename(path).partition(".")[0] for path in tree.files if _SOURCE.search(path)}
     for folder, folders, names in os.walk(tree.root):
         # Caffe hides its objects in .build_release. CMake looks after its own.
         folders[:] = [
             name
             for name in folders
-            if (name.startswith(".build") or not name.startswith("."))
+            if (name.startswith((".build", ".obj")) or not name.startswith("."))
             and name != "CMakeFiles"
             and "party" not in name
         ]
@@ -64,7 +85,7 @@ def objects(tree: Tree) -> Iterator[Path]:
         yield from (
             Path(folder, name)
             for name in names
-            if name.endswith((".o", ".cuo")) and name.partition(".")[0] in stems
+            if name.endswith((".o", ".cuo", ".cu_o")) and (any_name or name.partition(".")[0] in stems)
         )
 
 
@@ -74,6 +95,7 @@ def build(
     log: BinaryIO,
     environ: Mapping[str, str],
     progress: Callable[[int, int, str], None] | None,
+    variant: Variant = PLAIN,
 ) -> Outcome:
     jobs = str(os.cpu_count() or 1)
     total = sum(bool(_SOURCE.search(path)) for path in tree.files)
@@ -109,19 +131,19 @@ def build(
 
     if system == "make":
         # Old Makefiles race when run in parallel. Running again alone settles that, and untangles the errors.
-        first = run(["make", f"-j{jobs}"])
-        return run(["make"]) if first.failed else first
-    folder = cmake_folder(tree.root)
-    _prepare_cmake(tree.root / folder)
-    configured = run(["cmake", "-S", ".", "-B", folder])
-    return configured if configured.failed else run(["cmake", "--build", folder, "--parallel", jobs])
+        first = run(["make", f"-j{jobs}", *variant.make_targets])
+        return run(["make", *variant.make_targets]) if first.failed else first
+    configure, compile_all = variant.cmake_commands(tree.root)
+    _prepare_cmake(tree.root / (variant.cmake_folder or cmake_folder(tree.root)))
+    configured = run(configure)
+    return configured if configured.failed else run([*compile_all, "--parallel", jobs])
 
 
 def _prepare_cmake(folder: Path) -> None:
     """The cache would outrank the edited defaults. CMake itself rebuilds what its new flags outdate."""
     try:
         folder.mkdir(exist_ok=True)
-        (folder / _MARK).touch()
+        (folder / CMAKE_MARK).touch()
     except OSError as error:
         raise InputError(f"{folder} cannot be created: {error.strerror}.") from error
     with suppress(OSError):

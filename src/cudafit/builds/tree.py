@@ -63,11 +63,21 @@ class Tree:
     def get_or_copy(self, path: str, template: str) -> Document | None:
         if (existing := self.get(path)) or not (source := self.get(template)):
             return existing
-        if os.path.lexists(self.root / path):
-            raise InputError(f"{self.root / path} is a link to a missing file, or not a file.")
-        return self._documents.setdefault(
-            os.path.realpath(self.root / path), Document(path, source.original, template)
-        )
+        return self._add(Document(path, source.original, template))
+
+    def get_or_create(self, path: str) -> Document:
+        return self.get(path) or self._add(Document(path, b""))
+
+    def _add(self, document: Document) -> Document:
+        path = self.root / document.path
+        if os.path.lexists(path):
+            raise InputError(f"{path} is a link to a missing file, or not a file.")
+        document.is_new = True
+        return self._documents.setdefault(os.path.realpath(path), document)
+
+    def forget(self, path: str) -> None:
+        """Drops what was planned for a file."""
+        self._documents.pop(os.path.realpath(self.root / path), None)
 
     def put_own(self, name: str, entry: Entry) -> None:
         self._own[f"{OWN_FOLDER}/{name}"] = entry
@@ -93,9 +103,7 @@ class Tree:
 
     def planned_changes(self) -> list[Change]:
         edited = [
-            Change(
-                document.path, None if document.template else Entry(document.original), Entry(document.data)
-            )
+            Change(document.path, None if document.is_new else Entry(document.original), Entry(document.data))
             for document in self._documents.values()
         ]
         own = [Change(path, read_entry(self.root, path), entry) for path, entry in sorted(self._own.items())]

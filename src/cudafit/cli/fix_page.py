@@ -18,7 +18,7 @@ def fix_page(report: FixReport) -> Page:
     facts = [["Project", report.project], ["Toolkit", f"CUDA {report.toolkit}"]]
     facts += [["cuDNN", report.cudnn]] if report.cudnn else []
     diff = "".join(change.diff for change in report.changes)
-    unshown = _summary([change for change in report.changes if not change.diff])
+    unshown = summary([change for change in report.changes if not change.diff])
     after = verdict_tables(report.verdicts)
     return Page(report.findings, [Table(facts + unshown)], after, diff=diff, closing=_closing(report))
 
@@ -36,7 +36,7 @@ def undo_page(report: FixReport) -> Page:
     return Page(report.findings, [Table(restored)] if restored else [], closing=closing)
 
 
-def _summary(changes: Sequence[FileChange]) -> list[list[str]]:
+def summary(changes: Sequence[FileChange]) -> list[list[str]]:
     """Headers and links are many, so each folder takes one row."""
     groups: dict[tuple[str, str], list[str]] = {}
     for change in changes:

@@ -11,7 +11,7 @@ from cudafit.cli.page import Page, Table
 if TYPE_CHECKING:
     from cudafit.model.report import FileCode
 
-_DEBUG = {"full": "full (-G)", "lines": "lines (-lineinfo)", "none": "none"}
+DEBUG_LEVELS = {"full": "full (-G)", "lines": "lines (-lineinfo)", "none": "none"}
 
 
 @click.command("inspect")
@@ -34,6 +34,9 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
 
 
 def _table(file: FileCode) -> Table:
+    from cudafit.api.debug_info import MOST_NAMED, unit_name
+    from cudafit.rules.wording import listed
+
     rows = [
         ["Machine code", _counts(file.cubin)],
         [f"PTX {file.ptx_version or ''}".strip(), _counts(file.ptx)],
@@ -48,7 +51,12 @@ def _table(file: FileCode) -> Table:
     rows.append(["Translation units", str(file.units)])
     if file.toolkit:
         rows.append(["Built with", f"CUDA {file.toolkit}"])
-    rows.append(["Debug information", _DEBUG[file.debug]])
+    rows.append(["Debug information", DEBUG_LEVELS[file.debug]])
+    if file.lacking_debug:
+        names = [unit_name(unit) for unit in file.lacking_debug]
+        rows.append(
+            ["Units that lack it", listed([*names[:3], "others"] if len(names) >= MOST_NAMED else names)]
+        )
     return Table(rows, title=f"{file.path} ({file.format})")
 
 

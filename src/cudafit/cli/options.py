@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from cudafit.api.build_tools import BuildOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,9 +37,40 @@ _TARGET_OPTIONS = (
         help="Judge a saved machine, or a folder of them, instead of this one. Repeatable.",
     ),
 )
+_FOLDER = click.Path(exists=True, file_okay=False)
+_TOOLKIT_OPTIONS = (
+    click.option("--no-cudnn", is_flag=True, help="Switch cuDNN off, and keep the GPU on."),
+    click.option("--cuda-home", metavar="DIR", type=_FOLDER, help="The toolkit to build with."),
+    click.option("--cudnn-home", metavar="DIR", type=_FOLDER, help="The cuDNN to build with."),
+    click.option(
+        "--python",
+        metavar="ENV",
+        help="An environment whose NVIDIA wheels may serve. The default is the active one.",
+    ),
+)
 
 
 def target_options(command: F) -> F:
     for option in reversed(_TARGET_OPTIONS):
         command = option(command)
     return command
+
+
+def toolkit_options(command: F) -> F:
+    for option in reversed(_TOOLKIT_OPTIONS):
+        command = option(command)
+    return command
+
+
+def build_options(
+    no_cudnn: bool, cuda_home: str | None, cudnn_home: str | None, python: str | None, **target: Any
+) -> BuildOptions:
+    """From the values of the toolkit options and the target options."""
+    from cudafit.api.build_tools import BuildOptions
+    from cudafit.api.target import TargetOptions
+
+    if no_cudnn and (cudnn_home or target["cudnn"]):
+        raise click.UsageError("--no-cudnn cannot be combined with --cudnn or --cudnn-home.")
+    targets = TargetOptions(**target)
+    cuda, cudnn = (Path(os.path.abspath(home)) if home else None for home in (cuda_home, cudnn_home))
+    return BuildOptions(targets, targets.environment(python), cuda, cudnn, no_cudnn)

@@ -6,6 +6,8 @@ import os
 import re
 import stat
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from cudafit.formats import cubin, elf, fatbin, pe, ptx
 from cudafit.formats.source import FileSource, Source
@@ -28,6 +30,7 @@ _ARCHIVES = {
 _RUNTIME = re.compile(r"libcudart(?:[-.][0-9a-f]{8})*\.so\.(\d{1,3}(?:\.\d{1,3})?)")
 _LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP)\s*\(")
 _MODULE_LOADER = re.compile(rb"\0cu(Module|Library)Load")
+_GENERATED_FROM = re.compile(r"(?:tmpxft_\w+-\d+_)?(.+?)(?:\.compute_\w+)?\.cudafe1\.cpp")
 _WRAPPER = struct.Struct("<IIQQ")
 _DEVICE_LINKED_WRAPPER = (0x466243B1, 2)
 
@@ -49,9 +52,7 @@ def read_binary(path: str) -> Binary:
 
 def hidden_code(binary: Binary) -> str:
     """Why a program without listed kernels may launch some all the same. This reads the whole file."""
-    source = FileSource(binary.path)
-    with source.opened():
-        host = elf.Elf(source)
+    with _opened(binary) as host:
         if _MODULE_LOADER.search(host.data(".dynstr")):
             return "loads device code at run time through the driver, so the file alone does not tell"
         outside = (
@@ -59,9 +60,37 @@ def hidden_code(binary: Binary) -> str:
             for s in host.sections
             if s.type == elf.PROGBITS and re.match(r"\.(l?data|l?rodata|cask)", s.name)
         )
-        if any(fatbin.occurs_in(source, s.offset, s.size) for s in outside):
+        if any(fatbin.occurs_in(host.source, s.offset, s.size) for s in outside):
             return "keeps device code outside the usual sections, which cudafit does not list"
     return ""
+
+
+def unit_sources(binary: Binary) -> dict[Unit, str]:
+    """Only debug builds record a unit's source. Until it is stripped, the host's symbol table tells too."""
+    if binary.format not in ("program", "library", "object"):
+        return {}
+    names = {}
+    with _opened(binary) as host:
+        sections = [each for each in host.sections if each.name in (".nv_fatbin", "__nv_relfatbin")]
+        sections.sort(key=lambda section: section.name)
+        for section, units in zip(sections, (binary.units, binary.relocatable), strict=False):
+            owners = host.owners("fatbinData", section)
+            for unit, owner in zip(units, owners, strict=True) if len(owners) == len(units) else ():
+                if stem := _GENERATED_FROM.fullmatch(owner):
+                    names[unit] = f"{stem[1]}.cu"
+    return names
+
+
+def has_host_debug_info(binary: Binary) -> bool:
+    with _opened(binary) as host:
+        return any(each.name in (".debug_info", ".zdebug_info", ".gnu_debuglink") for each in host.sections)
+
+
+@contextmanager
+def _opened(binary: Binary) -> Iterator[elf.Elf]:
+    source = FileSource(binary.path)
+    with source.opened():
+        yield elf.Elf(source)
 
 
 def _read(path: str, source: Source) -> Binary:

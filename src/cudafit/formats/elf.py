@@ -15,6 +15,7 @@ TYPE_OBJECT, TYPE_PROGRAM = 1, 2
 _SYMTAB, _STRTAB, _DYNAMIC = 2, 3, 6
 PROGBITS = 1
 _NEEDED = 1
+_FILE = 4
 
 
 class Section(NamedTuple):
@@ -93,6 +94,19 @@ class Elf:
         for name, info, other, section_index in rows:
             if info & 0xF == 2 and section_index:
                 yield Symbol(c_string(strings, name), other)
+
+    def owners(self, symbol: str, section: Section) -> list[str]:
+        """The file of each local symbol with this name in a section, in the order of their addresses."""
+        rows, strings = self._table(_SYMTAB, "IBxHQ8x" if self._wide else "II4xBxH")
+        wanted, index, file = f"{symbol}\0".encode(), self.sections.index(section), 0
+        found = []
+        for row in rows:
+            name, info, section_index, address = row if self._wide else (row[0], *row[2:], row[1])
+            if info == _FILE:
+                file = name
+            elif section_index == index and strings.startswith(wanted, name):
+                found.append((address, c_string(strings, file)))
+        return [name for _, name in sorted(found)]
 
     def needed(self) -> list[str]:
         """The libraries that the file needs."""

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 
+from cudafit.builds.debug import make as debug_make
 from cudafit.builds.document import Document
 from cudafit.builds.plan import Plan
 from cudafit.builds.systems import cmake, make, msbuild, setuptools
 from cudafit.builds.tree import Tree
 from cudafit.builds.usage import included_libraries
+from cudafit.model.debug_setup import Level
 from cudafit.model.errors import InputError
 from cudafit.model.report import Finding, Remedy
 from cudafit.rules.toolchain import Limits
@@ -35,6 +37,9 @@ class Project:
     own_ldflags = False
     scans_sources = True
     sets_cmake_targets = False
+    # The Make targets that a Python script needs, and the folder that it imports them from.
+    python_targets: Sequence[str] = ()
+    python_folder = ""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
@@ -103,6 +108,25 @@ class Project:
 
     def adjust(self, plan: Plan) -> None:
         """Runs after the edits that suit any project, and before the settings are generated."""
+
+    def debug_make(self, level: Level) -> list[str]:
+        """Gives the folder of the debug objects and then those of the other builds, if they can be apart."""
+        documents, top = make.documents(self.tree), make.top(self.tree)
+        if not debug_make.enable(documents, level) and top:
+            debug_make.through_environment(top, level)
+        return debug_make.separate_objects(top, documents, level) if top else []
+
+    def program(self, folder: str, by_cmake: bool, level: Level) -> str:
+        """The main program of a debug build whose output is in `folder`, if the project has a known one."""
+        return ""
+
+    def _has_debug_switch(self) -> bool:
+        """A partial copy is taken at its word. A fork's Makefile must show that DEBUG reaches nvcc."""
+        top = make.top(self.tree)
+        return top is None or any(
+            "DEBUG" in "".join(line.conditions) and "-G" in top.text[line.start : line.end].split()
+            for line in make.lines(top)
+        )
 
 
 def _if_any_mentions_cuda(

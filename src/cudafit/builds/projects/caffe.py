@@ -6,10 +6,12 @@ import re
 
 from cudafit.builds import thrust
 from cudafit.builds.architectures import Run, listed_codes
+from cudafit.builds.debug import make as debug_make
 from cudafit.builds.document import Document, Splice
 from cudafit.builds.plan import Plan
 from cudafit.builds.projects.base import Project, cudnn_switch, gpu_on, switching_off
 from cudafit.builds.systems import cmake, make, msbuild
+from cudafit.model.debug_setup import Level
 from cudafit.model.report import Finding, Remedy
 
 _CONFIG, _SETTINGS = "Makefile.config", "CommonSettings.props"
@@ -47,6 +49,8 @@ class Caffe(Project):
     )
     own_ldflags = True
     sets_cmake_targets = True
+    python_targets = ("all", "pycaffe")
+    python_folder = "python"
 
     def recognised(self) -> bool:
         configs = filter(None, map(self.tree.get, (_CONFIG, f"{_CONFIG}.example")))
@@ -198,6 +202,24 @@ class Caffe(Project):
                 plan.edit(
                     document, splices, "config-missing", "With every option off, CMake meets an empty list."
                 )
+
+    def debug_make(self, level: Level) -> list[str]:
+        config = self._config
+        if config is None:
+            return super().debug_make(level)
+        build = (make.value_of(config, "BUILD_DIR") or "build").strip()
+        debug = (make.value_of(config, "DEBUG_BUILD_DIR") or f".{build}_debug").strip()
+        lines = f".{build}_lines"
+        flags = ["NVCCFLAGS += -lineinfo", "COMMON_FLAGS += -g", f"RELEASE_BUILD_DIR := {lines}"]
+        debug_make.use_switch(config, level, flags)
+        if not self._has_debug_switch():
+            return super().debug_make(level)
+        return [debug, f".{build}_release", lines] if level == "full" else [lines, f".{build}_release", debug]
+
+    def program(self, folder: str, by_cmake: bool, level: Level) -> str:
+        postfix = "-d" * (by_cmake and level == "full")
+        has_tool = "tools/caffe.cpp" in self.tree.files or not any(f.endswith(".cu") for f in self.tree.files)
+        return f"{folder}/tools/caffe{postfix}" if folder and has_tool else ""
 
     def _cmake_cudnn(self, plan: Plan, major: int) -> None:
         header = "cudnn_version.h" if major >= 8 else "cudnn.h"

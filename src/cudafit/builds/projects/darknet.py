@@ -10,6 +10,7 @@ from cudafit.builds.plan import Plan
 from cudafit.builds.projects.base import Project, cudnn_switch, gpu_on, switching_off
 from cudafit.builds.systems import cmake, make, msbuild
 from cudafit.model.changes import OWN_FOLDER
+from cudafit.model.debug_setup import Level
 
 _CUDNN_PATH = re.compile(r"/usr/local/cudnn/(include|lib(?:64)?)\b")
 
@@ -57,6 +58,11 @@ class Darknet(Project):
             plan.cmake_lines.append('set(cudnn OFF CACHE FILEPATH "" FORCE)')
         if makefile and plan.tools.home:
             self._opencv(plan, makefile)
+
+    def program(self, folder: str, by_cmake: bool, level: Level) -> str:
+        return (
+            (make.value_of(self._makefile, "EXEC") or "").strip() if self._makefile and not by_cmake else ""
+        )
 
     def _opencv(self, plan: Plan, makefile: Document) -> None:
         opencv = plan.tools.system.get("opencv")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from cudafit.builds.debug import make as debug_make
 from cudafit.builds.document import Document
 from cudafit.builds.plan import Plan
 from cudafit.builds.projects.base import Project, cudnn_switch, gpu_on
 from cudafit.builds.systems import cmake, make
+from cudafit.model.debug_setup import Level
 from cudafit.model.report import Finding, Remedy
 from cudafit.rules.toolchain import Limits
 
@@ -20,6 +22,7 @@ class MXNet(Project):
     needs = ("cudart",)
     scans_sources = False
     sets_cmake_targets = True
+    python_folder = "python"
 
     def recognised(self) -> bool:
         marks = {
@@ -51,6 +54,11 @@ class MXNet(Project):
     @property
     def make_hook(self) -> Document | None:
         return next(iter(self.makefiles), None)
+
+    def debug_make(self, level: Level) -> list[str]:
+        for config in self.makefiles:
+            debug_make.use_switch(config, level, ["NVCCFLAGS += -lineinfo", "ADD_CFLAGS += -g"])
+        return [] if self._has_debug_switch() else super().debug_make(level)
 
     def prepare(self, plan: Plan) -> None:
         files, wanted = self.cmake_files, plan.wanted

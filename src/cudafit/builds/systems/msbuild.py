@@ -190,12 +190,12 @@ def _missing_configurations(plan: Plan, document: Document) -> Iterator[Splice]:
         if group.conditions not in stated:
             stated.add(group.conditions)
             compiler = next((child for child in group.children if child.name == "CudaCompile"), None)
-            yield _with_child(
+            yield with_child(
                 document, compiler or group, setting if compiler else f"<CudaCompile>{setting}</CudaCompile>"
             )
     if not groups:
         (project,) = elements(document, "Project")[:1]
-        yield _with_child(
+        yield with_child(
             document,
             project,
             f"<ItemDefinitionGroup><CudaCompile>{setting}</CudaCompile></ItemDefinitionGroup>",
@@ -206,9 +206,11 @@ def _is_definition(element: Element) -> bool:
     return element.parent is not None and "Include" not in element.parent.attributes
 
 
-def _with_child(document: Document, parent: Element, child: str) -> Splice:
+def with_child(document: Document, parent: Element, child: str) -> Splice:
     if parent.empty:
         return parent.holding(child)
+    if parent.children and "\n" not in parent.value(document):
+        return Splice(parent.end, parent.end, child)
     anchor = parent.children[-1].tag_start if parent.children else parent.tag_start
     indent = re.search(r"[ \t]*\Z", document.text[max(anchor - 200, 0) : anchor])
     end = parent.start + len(parent.value(document).rstrip(" \t\r\n"))

@@ -23,7 +23,7 @@ def documents(tree: Tree) -> list[Document]:
     return [each for each in tree.named(r"setup\.py") if re.search(r"CUDAExtension|nvcc|\.cu\b", each.text)]
 
 
-class _Script:
+class Script:
     def __init__(self, document: Document) -> None:
         self.document = document
         with warnings.catch_warnings():
@@ -65,7 +65,7 @@ class _Script:
 
 def fix(plan: Plan, document: Document) -> None:
     try:
-        script = _Script(document)
+        script = Script(document)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         line = getattr(error, "lineno", None) or 1
         position = sum(map(len, document.text.splitlines(True)[: line - 1]))
@@ -82,11 +82,11 @@ def fix(plan: Plan, document: Document) -> None:
         # Left alone, PyTorch compiles for the GPUs of the machine that builds.
         plan.edit(document, [_arch_list_default(plan, script)], "arch-not-in-binary", plan.lacks_target)
     plan.retarget(document, runs)
-    plan.move_toolkit(document, list(_path_splices(plan, _Script(document))))
+    plan.move_toolkit(document, list(_path_splices(plan, Script(document))))
 
 
 def _run(
-    script: _Script, node: ast.expr, span: tuple[int, int], codes: set[str], replacement: str | None
+    script: Script, node: ast.expr, span: tuple[int, int], codes: set[str], replacement: str | None
 ) -> Run:
     """Flags that are added to a variable, by += or a method, join the ones that it was assigned."""
     above = list(script.ancestors(node))
@@ -108,7 +108,7 @@ def _side(test: ast.If | ast.IfExp, child: ast.AST) -> str:
     return f"{test.lineno} {'else' if otherwise else 'if'}"
 
 
-def _list_runs(plan: Plan, script: _Script) -> Iterator[Run]:
+def _list_runs(plan: Plan, script: Script) -> Iterator[Run]:
     """In a list, a flag and its value may be two items."""
     for node in ast.walk(script.module):
         if not isinstance(node, ast.List | ast.Tuple):
@@ -161,7 +161,7 @@ def _with_comma(text: str, start: int, end: int) -> tuple[int, int]:
     return start, after.start(1) if after[1] else after.end()
 
 
-def _string_runs(plan: Plan, script: _Script) -> Iterator[Run]:
+def _string_runs(plan: Plan, script: Script) -> Iterator[Run]:
     wanted, text = plan.wanted, script.document.text
     for node, value in script.strings():
         parent, span = next(script.ancestors(node)), script.span(node)
@@ -189,13 +189,13 @@ def _string_runs(plan: Plan, script: _Script) -> Iterator[Run]:
 
 
 def _alone(
-    script: _Script, node: ast.expr, span: tuple[int, int], codes: set[str], replacement: str | None
+    script: Script, node: ast.expr, span: tuple[int, int], codes: set[str], replacement: str | None
 ) -> Run:
     """A run that cannot be removed, only rewritten."""
     return Run(*span, codes, replacement, f"@{span[0]}", guarded=script.is_guarded(node))
 
 
-def _computed(script: _Script) -> Iterator[ast.expr]:
+def _computed(script: Script) -> Iterator[ast.expr]:
     lines: set[int] = set()
     for node in ast.walk(script.module):
         formats = (
@@ -212,7 +212,9 @@ def _computed(script: _Script) -> Iterator[ast.expr]:
                 yield node
 
 
-def _arch_list_default(plan: Plan, script: _Script) -> Splice:
+def first_line(script: Script) -> int:
+    """Where a statement can go before all others."""
+
     def must_lead(statement: ast.stmt) -> bool:
         return isinstance(statement, ast.ImportFrom) and statement.module == "__future__"
 
@@ -220,7 +222,11 @@ def _arch_list_default(plan: Plan, script: _Script) -> Splice:
     first = next((statement for statement in body if not must_lead(statement)), None)
     decorators = getattr(first, "decorator_list", [])
     position = script.span(decorators[0] if decorators else first)[0] if first else len(script.document.text)
-    position = script.document.text.rfind("\n", 0, position) + 1
+    return script.document.text.rfind("\n", 0, position) + 1
+
+
+def _arch_list_default(plan: Plan, script: Script) -> Splice:
+    position = first_line(script)
     return Splice(
         position,
         position,
@@ -228,7 +234,7 @@ def _arch_list_default(plan: Plan, script: _Script) -> Splice:
     )
 
 
-def _path_splices(plan: Plan, script: _Script) -> Iterator[Splice]:
+def _path_splices(plan: Plan, script: Script) -> Iterator[Splice]:
     home, compiler = str(plan.tools.home), plan.tools.compiler
     strings = sorted(script.strings(), key=lambda pair: script.span(pair[0]))
     for (_, previous), (node, value) in zip([(None, ""), *strings], strings, strict=False):

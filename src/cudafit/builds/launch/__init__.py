@@ -1,0 +1,1 @@
+"""The files that start a program under cuda-gdb, from a terminal or an IDE."""
