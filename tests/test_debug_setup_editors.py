@@ -202,6 +202,13 @@ def test_visual_studio_gets_each_level_in_its_configuration(groups, setup, tree)
     assert settings(folder / "brew.vcxproj", "Debug") == ["true", "true", "false"]
 
 
+def test_a_visual_studio_project_for_the_cpu_is_left(setup, tree):
+    items = '<ItemGroup><CudaCompile Include="k.cu"/></ItemGroup>'
+    text = f'<Project><Import Project="Microsoft.Cpp.props"/>{items}</Project>'
+    changes = setup(tree({"cpu.vcxproj": text}, copy=DATA / "trees/studio")).json["changes"]
+    assert [change["path"] for change in changes if "vcxproj" in change["path"]] == ["brew.vcxproj"]
+
+
 def test_an_extension_gets_its_flags_through_real_setuptools(setup, tree):
     folder = tree({"setup.py": EXTENSION})
     result = setup(folder, "--build")

@@ -31,10 +31,12 @@ _OPTIMISES = re.compile(r"(?<![\w/-])(?:-O[1-3]|/O[12x])\b")
 
 
 def compiles_cuda(document: Document) -> bool:
-    return document.path.lower().endswith(".vcxproj") and (
-        msbuild.uses_cuda(document)
-        or any("Include" in item.attributes for item in msbuild.elements(document, "CudaCompile"))
-    )
+    """A project for the CPU may still list .cu files, but imports nothing that could compile them."""
+    imports = [each.attributes.get("Project", "") for each in msbuild.elements(document, "Import")]
+    is_plain = bool(imports) and all("Microsoft.Cpp." in each for each in imports)
+    has_sources = any("Include" in item.attributes for item in msbuild.elements(document, "CudaCompile"))
+    is_project = document.path.lower().endswith(".vcxproj")
+    return is_project and (msbuild.uses_cuda(document) or (has_sources and not is_plain))
 
 
 def enable(document: Document, level: Level) -> str:
