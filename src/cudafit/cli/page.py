@@ -25,7 +25,10 @@ class Table:
 
 @dataclass
 class Page:
-    """It reads: headline, `before`, plot, diff, findings, `after`, closing."""
+    """It reads: headline, `before`, plot, diff, findings, `after`, closing.
+
+    `listings` has the source lines to show under a finding, by its message.
+    """
 
     findings: list[Finding]
     before: list[Table] = field(default_factory=list)
@@ -34,6 +37,7 @@ class Page:
     diff: str = ""
     closing: str = ""
     plot: list[str] = field(default_factory=list)
+    listings: dict[str, list[str]] = field(default_factory=dict)
 
 
 def printable(text: str) -> str:
