@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Callable, Sequence
 
 from cudafit.api.target import TargetOptions
-from cudafit.machine.child import Ending, run_child
 from cudafit.machine.debuggers import find_debuggers
 from cudafit.model.errors import InputError
 
@@ -32,24 +31,5 @@ def saved_report(command: Sequence[str]) -> str | None:
         raise InputError(f"{name} cannot be read: {error.strerror}.") from error
 
 
-def why_not_runnable(name: str) -> str:
-    if not os.path.exists(name):
-        return f"{name} was not found."
-    if os.path.isfile(name) and os.access(name, os.X_OK):
-        return f"{name} is not on PATH. Write ./{name}."
-    return f"{name} is not executable."
-
-
 def installed(options: TargetOptions) -> dict[str, str]:
     return {each.name: each.path for each in find_debuggers(options.host, options.environment(None))}
-
-
-def run_tool(command: Sequence[str], hear: Callable[[bytes], None], stdout: int) -> Ending:
-    try:
-        return run_child(command, os.environ, hear, stdout)
-    except OSError as error:
-        raise InputError(f"{command[0]} cannot be started: {error.strerror}.") from error
-
-
-def shell_status(ending: Ending) -> int:
-    return ending.code if ending.code >= 0 else 128 - ending.code

@@ -48,10 +48,7 @@ def run(command: Sequence[str], options: TargetOptions, stdout: int = 1) -> RunR
     search = LogSearch(diagnosis.probes())
     with tempfile.TemporaryDirectory(prefix="cudafit-", ignore_cleanup_errors=True) as folder:
         environ = {_DRIVER_LOG: os.path.join(folder, "driver.log"), **os.environ}
-        try:
-            ending = run_child(command, environ, search.feed, stdout)
-        except OSError as error:
-            raise InputError(f"{command[0]} cannot be started: {error.strerror}.") from error
+        ending = run_child(command, environ, search.feed, stdout)
         status = ending.status
         if status == 0 or ending.stopped:
             return RunReport(status=status, interrupted=ending.interrupted)

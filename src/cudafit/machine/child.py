@@ -47,6 +47,8 @@ def why_not_runnable(program: str) -> tuple[str, int] | None:
     """A message, and the status that a shell would give."""
     if shutil.which(program):
         return None
+    if os.path.isfile(program) and os.access(program, os.X_OK):
+        return f"{program} is not on PATH. Write ./{program}.", _NOT_FOUND
     if os.sep in program and os.path.exists(program):
         return f"{program} is not executable.", _NOT_EXECUTABLE
     return f"{program} was not found.", _NOT_FOUND
@@ -70,14 +72,7 @@ def run_child(
         environ = {**environ, "ASAN_OPTIONS": f"verify_asan_link_order=0:{environ.get('ASAN_OPTIONS', '')}"}
     # A terminal signals the whole job itself. Without one, a group of its own lets us reach every process.
     own_group = _foreground_group() is None
-    child = subprocess.Popen(
-        command,
-        env=environ,
-        stdout=relays[0].inlet,
-        stderr=relays[-1].inlet,
-        close_fds=False,
-        start_new_session=own_group,
-    )
+    child = _start(command, environ, relays, own_group)
     ending = Ending()
 
     def pass_on(number: int, _: object) -> None:
@@ -104,6 +99,22 @@ def run_child(
         if relay.failure:
             raise InputError(f"The command's output could not be written: {relay.failure.strerror}.")
     return ending
+
+
+def _start(
+    command: Sequence[str], environ: Mapping[str, str], relays: Sequence[Relay], own_group: bool
+) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            command,
+            env=environ,
+            stdout=relays[0].inlet,
+            stderr=relays[-1].inlet,
+            close_fds=False,
+            start_new_session=own_group,
+        )
+    except OSError as error:
+        raise InputError(f"{command[0]} cannot be started: {error.strerror}.") from error
 
 
 def _foreground_group() -> int | None:
