@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from cudafit.artifacts.ownership import Owners
 from cudafit.artifacts.walk import candidates
-from cudafit.formats.binary import BINARY_NAME, hidden_code, read_binary
+from cudafit.formats.binary import BINARY_NAME, read_binary, with_hidden_code
 from cudafit.model.code import Artifact, Binary, Member, Unreadable
 from cudafit.model.environment import Environment
 from cudafit.model.errors import DamagedError
@@ -149,18 +147,7 @@ def _matters(binary: Binary, artifact: Artifact) -> bool:
 
 
 def _with_hidden_code(artifact: Artifact) -> Artifact:
-    """Before a binary is said to hold no device code, it is searched in full."""
-    for index, member in enumerate(artifact.members):
-        binary = member.binary
-        # The verdict reports damage, when it meets the same bytes.
-        with suppress(DamagedError, OSError):
-            is_host = binary.format in ("program", "library", "object")
-            if (
-                is_host
-                and not (binary.opaque or binary.first_with_kernels)
-                and (reason := hidden_code(binary))
-            ):
-                artifact.members[index] = member._replace(
-                    binary=replace(binary, opaque=reason, hides_code=True)
-                )
+    artifact.members = [
+        member._replace(binary=with_hidden_code(member.binary)) for member in artifact.members
+    ]
     return artifact

@@ -6,6 +6,8 @@ import os
 import re
 import stat
 import struct
+from contextlib import suppress
+from dataclasses import replace
 
 from cudafit.formats import cubin, elf, fatbin, pe, ptx
 from cudafit.formats.source import FileSource, Source
@@ -39,7 +41,7 @@ def read_binary(path: str) -> Binary:
             raise DamagedError("is not a regular file")
         source = FileSource(path)
         with source.opened():
-            return _read(path, source)
+            return read_source(path, source)
     except FileNotFoundError as error:
         broken_link = os.path.islink(path)
         raise DamagedError("is a link to a missing file" if broken_link else "does not exist") from error
@@ -47,24 +49,29 @@ def read_binary(path: str) -> Binary:
         raise DamagedError(f"cannot be read: {error.strerror}") from error
 
 
-def hidden_code(binary: Binary) -> str:
-    """Why a program without listed kernels may launch some all the same. This reads the whole file."""
-    source = FileSource(binary.path)
-    with source.opened():
-        host = elf.Elf(source)
-        if _MODULE_LOADER.search(host.data(".dynstr")):
-            return "loads device code at run time through the driver, so the file alone does not tell"
-        outside = (
-            s
-            for s in host.sections
-            if s.type == elf.PROGBITS and re.match(r"\.(l?data|l?rodata|cask)", s.name)
-        )
-        if any(fatbin.occurs_in(source, s.offset, s.size) for s in outside):
-            return "keeps device code outside the usual sections, which cudafit does not list"
+def _hidden_code(host: elf.Elf) -> str:
+    if _MODULE_LOADER.search(host.data(".dynstr")):
+        return "loads device code at run time through the driver, so the file alone does not tell"
+    outside = (
+        s for s in host.sections if s.type == elf.PROGBITS and re.match(r"\.(l?data|l?rodata|cask)", s.name)
+    )
+    if any(fatbin.occurs_in(host.source, s.offset, s.size) for s in outside):
+        return "keeps device code outside the usual sections, which cudafit does not list"
     return ""
 
 
-def _read(path: str, source: Source) -> Binary:
+def with_hidden_code(binary: Binary) -> Binary:
+    """Before a binary is said to hold no device code, its data is searched."""
+    # The verdict reports damage, when it meets the same bytes.
+    with suppress(DamagedError, OSError):
+        if binary.search and not (binary.opaque or binary.first_with_kernels) and (reason := binary.search()):
+            return replace(binary, opaque=reason, hides_code=True)
+    return binary
+
+
+def read_source(name: str, source: Source) -> Binary:
+    """Raises DamagedError. `source` must stay readable: images are unpacked, and data searched, on demand."""
+    path = name
     if not source.size:
         raise DamagedError("is empty")
     head = source.read(0, min(source.size, 4096))
@@ -117,7 +124,7 @@ def _read_elf(path: str, host: elf.Elf) -> Binary:
     if not names:
         return Binary(path, kind, opaque="has no section table: it is packed, or stripped beyond reading")
     if not names & {".nv_fatbin", "__nv_relfatbin"}:
-        return Binary(path, kind)
+        return Binary(path, kind, search=lambda: _hidden_code(host))
     try:
         units, relocatable = _section_units(host, ".nv_fatbin"), _section_units(host, "__nv_relfatbin")
     except fatbin.ForeignDataError as error:
@@ -125,7 +132,7 @@ def _read_elf(path: str, host: elf.Elf) -> Binary:
     if not units:
         units, relocatable = relocatable, ()
     runtime = next((Version(match[1]) for match in map(_RUNTIME.match, host.needed()) if match), None)
-    return Binary(path, kind, units, relocatable, runtime)
+    return Binary(path, kind, units, relocatable, runtime, search=lambda: _hidden_code(host))
 
 
 def _section_units(host: elf.Elf, name: str) -> tuple[Unit, ...]:

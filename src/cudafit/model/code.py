@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -137,6 +137,7 @@ class Binary:
     runtime: Version | None = None
     opaque: str = ""
     hides_code: bool = False
+    search: Callable[[], str] | None = None
 
     @cached_property
     def by_codes(self) -> dict[frozenset[Code], list[Unit]]:
