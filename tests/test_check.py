@@ -238,11 +238,6 @@ def test_a_program_without_cuda_is_a_note(tool, cli, tmp_path):
     assert (result.verdicts, result.status, result.codes("note")) == (["no-gpu-code"], 0, ["no-gpu-code"])
 
 
-def test_without_a_gpu_nothing_is_called_fine(library, cli):
-    result = cli("check", library("sm_80"), "--json")
-    assert (result.verdicts, result.status, result.codes("warning")) == ([], 3, ["no-gpu"])
-
-
 def test_the_function_returns_what_json_prints(library, cli):
     import msgspec
 

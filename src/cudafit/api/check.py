@@ -2,20 +2,43 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from cudafit.api.paths import open_path
-from cudafit.api.target import PathName, TargetOptions, several
+from cudafit.api.target import EVERY_GPU, Machine, PathName, TargetOptions, several
 from cudafit.artifacts.scan import Progress
+from cudafit.machine.project_file import promise_for
 from cudafit.model.code import Artifact
 from cudafit.model.errors import InputError
-from cudafit.model.report import CheckReport, Finding, PathVerdict, Remedy, ranked
+from cudafit.model.report import CheckReport, Finding, Remedy, ranked
+from cudafit.model.support import Promise
+from cudafit.rules import generations
 from cudafit.rules.assessment import Assessment, assess
 from cudafit.rules.code_findings import findings_for, unreadable_findings
 from cudafit.rules.device import Device
 from cudafit.rules.driver_findings import NAME_A_GPU, newer_driver
+
+_NAME_ONE = Remedy("Name the GPU that it should run on, as in:", 'cudafit check PATH --gpu "RTX 4090"')
+
+
+@dataclasses.dataclass
+class _Targets:
+    """Code must run on `required`. Of `surveyed`, it is only listed which it runs on."""
+
+    required: list[Device] = dataclasses.field(default_factory=list)
+    surveyed: list[Device] = dataclasses.field(default_factory=list)
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+
+    def require(self, machines: Iterable[Machine]) -> None:
+        for machine in machines:
+            access = machine.access_findings()
+            self.findings += access if machine.devices else map(_nothing_judged, access)
+            self.findings += filter(None, map(newer_driver, machine.devices))
+            self.required += machine.devices
 
 
 def check(
@@ -27,29 +50,34 @@ def check(
     cudnn: str | None = None,
     snapshot: PathName | Iterable[PathName] | None = None,
     progress: Progress | None = None,
+    strict: bool | None = None,
 ) -> CheckReport:
-    """Judges each file, folder or environment on each GPU, as `cudafit check` does.
+    """Judges each file, folder, environment, package or image on each GPU, as `cudafit check` does.
 
     Raises InputError for a bad option. An unreadable path is a finding, so the others still get verdicts.
     """
     names = several(paths)
     if not names:
         raise InputError("Name at least one file, folder or environment.")
-    options = TargetOptions(gpu, driver, cuda, cudnn, snapshot)
-    machines = options.machines()
-    devices = [device for machine in machines for device in machine.devices]
-    findings: list[Finding] = []
-    for machine in machines:
-        access = machine.access_findings()
-        findings += access if machine.devices else map(_nothing_judged, access)
-    findings += filter(None, map(newer_driver, devices))
-    verdicts: list[PathVerdict] = []
-    for name in names:
+    options = TargetOptions(several(gpu), driver, cuda, cudnn, several(snapshot))
+    promises = [promise_for(os.fspath(name)) for name in names]
+    targets = {promise: _targets(options, promise) for promise in dict.fromkeys(promises)}
+    report = CheckReport(findings=[finding for each in targets.values() for finding in each.findings])
+    for name, promise in zip(names, promises, strict=True):
         artifact = open_path(name, options.host, progress)
-        assessments, about_code = judge_artifact(artifact, devices)
-        verdicts += [assessment.summary() for assessment in assessments]
-        findings += about_code
-    return CheckReport(findings=ranked(findings), verdicts=verdicts)
+        assessments, findings = judge_artifact(artifact, targets[promise].required)
+        report.verdicts += [assessment.summary() for assessment in assessments]
+        if targets[promise].surveyed:
+            assessments = generations.survey(artifact, targets[promise].surveyed)
+            verdicts = [assessment.summary() for assessment in assessments]
+            report.verdicts += verdicts
+            report.support.append(generations.support_of(assessments, verdicts))
+            findings += generations.findings_over_all(assessments)
+        report.findings += (
+            map(_strictly, findings) if (promise.strict if strict is None else strict) else findings
+        )
+    report.findings = ranked(report.findings)
+    return report
 
 
 def judge_artifact(artifact: Artifact, devices: Sequence[Device]) -> tuple[list[Assessment], list[Finding]]:
@@ -62,7 +90,64 @@ def judge_artifact(artifact: Artifact, devices: Sequence[Device]) -> tuple[list[
     return assessments, findings
 
 
+def _targets(options: TargetOptions, promise: Promise) -> _Targets:
+    """The options; or else this machine's GPUs and the project's; or else every generation."""
+    targets = _Targets()
+    if options.gpu or options.snapshot:
+        _add_named(targets, options)
+        return targets
+    (here,) = options.machines()
+    access = here.access_findings()
+    if here.devices or not (
+        promise.gpus or all(each.code in ("no-gpu", "container-no-gpu") for each in access)
+    ):
+        targets.require([here])
+    stated = dataclasses.replace(
+        options, gpu=promise.gpus or EVERY_GPU, driver=options.driver or promise.driver
+    )
+    if promise.gpus:
+        try:
+            _add_named(targets, stated)
+        except InputError as error:
+            raise InputError(f"[tool.cudafit] in {promise.path}: {error}") from error
+        targets.findings.append(
+            Finding("project-gpus", "note", f"It is judged on the GPUs that {promise.path} states.")
+        )
+    elif not targets.required and not targets.findings:
+        _add_named(targets, stated)
+        targets.findings += [
+            replace(
+                each,
+                message=f"{each.message} Every generation is listed instead.",
+                evidence=[],
+                remedies=[_NAME_ONE],
+            )
+            for each in access
+        ]
+    return targets
+
+
+def _add_named(targets: _Targets, options: TargetOptions) -> None:
+    given = several(options.gpu)
+    named = [name for name in given if name.strip().lower() != EVERY_GPU]
+    if named or not given:
+        targets.require(dataclasses.replace(options, gpu=named).machines())
+    if len(named) < len(given):
+        if options.snapshot:
+            raise InputError("--gpu all lists every generation, so it cannot be combined with --snapshot.")
+        every = [str(capability) for capability in options.knowledge.architectures]
+        targets.surveyed = dataclasses.replace(options, gpu=every).machines()[0].devices
+
+
+def _strictly(finding: Finding) -> Finding:
+    """An optional library's need for JIT is a note, and stays one."""
+    return (
+        replace(finding, severity="error")
+        if (finding.code, finding.severity) == ("needs-jit", "warning")
+        else finding
+    )
+
+
 def _nothing_judged(why: Finding) -> Finding:
-    name_one = Remedy("Name the GPU that it should run on, as in:", 'cudafit check PATH --gpu "RTX 4090"')
-    cures = [name_one, *(remedy for remedy in why.remedies if remedy != NAME_A_GPU)]
+    cures = [_NAME_ONE, *(remedy for remedy in why.remedies if remedy != NAME_A_GPU)]
     return replace(why, message=f"{why.message} Nothing was judged.", remedies=cures, undecided=True)

@@ -22,6 +22,7 @@ from cudafit.rules.device import Device, devices_of
 from cudafit.rules.driver_findings import machine_findings
 
 PathName = str | os.PathLike[str]
+EVERY_GPU = "all"
 T = TypeVar("T", bound=PathName)
 
 
@@ -68,6 +69,8 @@ class TargetOptions:
 
     def machines(self, environment: Environment | None = None, tools: bool = False) -> list[Machine]:
         """`tools` asks for this machine's toolkits, cuDNN and compilers too."""
+        if EVERY_GPU in several(self.gpu):
+            raise InputError("Only `cudafit check` takes --gpu all. Name the GPUs here.")
         gpus = [look_up(name, self.knowledge) for name in several(self.gpu)]
         driver, cuda, cudnn = self._driver(), self.cuda_version(), self.cudnn_version()
         machines = []

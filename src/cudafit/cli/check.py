@@ -10,20 +10,26 @@ from cudafit.cli.output import finish, scan_progress
 
 @click.command("check")
 @paths_argument
+@click.option("--strict/--no-strict", default=None, help="Make a jit verdict an error.")
 @target_options
 @json_option
 @markdown_option
-def command(paths: tuple[str, ...], as_json: bool, as_markdown: bool, **target: Any) -> None:
-    """Say whether programs, libraries, folders or environments will run.
+def command(
+    paths: tuple[str, ...], as_json: bool, strict: bool | None, as_markdown: bool, **target: Any
+) -> None:
+    """Say whether programs, libraries, folders, environments, wheels or images will run.
+
+    With --gpu all, or on a machine without a GPU, it lists the generations that they support. A project can
+    state its GPUs under [tool.cudafit] in pyproject.toml.
 
     \b
     Example:
       cudafit check ./darknet .venv --gpu T4 --gpu "RTX 5090"
+      cudafit check dist/*.whl --gpu all
     """
     from cudafit.api.check import check
-    from cudafit.cli.page import Page
-    from cudafit.cli.verdict_tables import verdict_tables
+    from cudafit.cli.check_page import check_page
 
     with scan_progress() as progress:
-        report = check(paths, progress=progress, **target)
-    finish(report, lambda: Page(report.findings, verdict_tables(report.verdicts)), as_json, as_markdown)
+        report = check(paths, progress=progress, strict=strict, **target)
+    finish(report, lambda: check_page(report), as_json, as_markdown)

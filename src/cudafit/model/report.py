@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from cudafit.model.code import DebugInfo
 from cudafit.model.machine import Snapshot
+from cudafit.model.support import Support
 
 Severity = Literal["error", "warning", "note"]
 Verdict = Literal["runs", "jit", "partial", "fails", "no-gpu-code", "unknown"]
@@ -75,7 +76,10 @@ class PathVerdict(Struct, frozen=True):
 
 
 class CheckReport(Report, kw_only=True):
+    """`support` sums up each path that was judged on every generation."""
+
     verdicts: list[PathVerdict] = []
+    support: list[Support] = []
 
 
 class Counts(Struct, frozen=True):
