@@ -4,15 +4,20 @@ import json
 import shutil
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import jsonschema
 import pytest
+
+from cudafit.api.schema import schema
 
 PROJECT = Path(__file__).parents[1]
 DATA = PROJECT / "tests" / "data"
 TOOLKIT = (PROJECT / ".envs" / "toolkit" / "cuda").resolve()
 TORCH = PROJECT / ".envs" / "torch"
 MXNET = PROJECT / ".envs" / "mxnet"
+SCHEMA = jsonschema.Draft202012Validator(schema())
 needs_mxnet = pytest.mark.skipif(sys.version_info >= (3, 12), reason="MXNet 1.9.1 needs Python 3.11 or older")
 
 
@@ -62,9 +67,12 @@ class Result:
     out: str
     err: str
 
-    @property
+    @cached_property
     def json(self):
-        return json.loads(self.out)
+        """Every document that any test reads is checked against the schema."""
+        document = json.loads(self.out)
+        SCHEMA.validate(document)
+        return document
 
     @property
     def findings(self):

@@ -1,3 +1,3 @@
-from cudafit.cli.main import main
+from cudafit.cli.main import script
 
-main()
+script()

@@ -1,17 +1,8 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
 from cudafit.cli.options import json_option, paths_argument
-from cudafit.cli.output import finish, scan_progress
-from cudafit.cli.page import Page, Table
-
-if TYPE_CHECKING:
-    from cudafit.model.report import FileCode
-
-_DEBUG = {"full": "full (-G)", "lines": "lines (-lineinfo)", "none": "none"}
 
 
 @click.command("inspect")
@@ -24,33 +15,6 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
     Example:
       cudafit inspect ./darknet libcaffe.so
     """
-    from cudafit.api.inspect import inspect
+    from cudafit.cli.inspect_page import inspect_and_finish
 
-    with scan_progress() as progress:
-        report = inspect(paths, progress)
-    finish(
-        report, lambda: Page(report.findings, [_table(file) for file in report.files if file.units]), as_json
-    )
-
-
-def _table(file: FileCode) -> Table:
-    rows = [
-        ["Machine code", _counts(file.cubin)],
-        [f"PTX {file.ptx_version or ''}".strip(), _counts(file.ptx)],
-    ]
-    if file.relocatable.cubin or file.relocatable.ptx:
-        rows += [
-            ["Relocatable code", _counts(file.relocatable.cubin)],
-            ["Relocatable PTX", _counts(file.relocatable.ptx)],
-        ]
-    if file.other:
-        rows.append(["Other code", _counts(file.other)])
-    rows.append(["Translation units", str(file.units)])
-    if file.toolkit:
-        rows.append(["Built with", f"CUDA {file.toolkit}"])
-    rows.append(["Debug information", _DEBUG[file.debug]])
-    return Table(rows, title=f"{file.path} ({file.format})")
-
-
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{name} x{count}" for name, count in counts.items()) or "none"
+    inspect_and_finish(paths, as_json)

@@ -1,7 +1,8 @@
-"""The entry point. Each command imports what it needs only when it runs, to keep start-up short."""
+"""The entry point. It imports only what the command at hand needs, to keep start-up short."""
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -9,29 +10,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-import click
-
-from cudafit.cli import autotune, check, doctor, explain, fix, flags, gpus, inspect, run, snapshot
 from cudafit.model.errors import InputError
 
 _INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 100_000
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="cudafit")
-def cli() -> None:
-    """Get CUDA code to build and run on the GPU that you have.
-
-    Without a command, cudafit runs doctor.
-
-    \b
-    Example:
-      cudafit doctor --python .venv --gpu "GTX 1080"
-    """
-
-
-for _module in (doctor, gpus, flags, inspect, check, fix, explain, run, autotune, snapshot):
-    cli.add_command(_module.command)
+def script() -> NoReturn:
+    """`main` as a whole process, in which looking for cycles at start-up and at exit only takes time."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -40,31 +31,45 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         words.insert(0, "doctor")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    as_json = "--json" in words[: words.index("--") if "--" in words else None]
     try:
-        sys.exit(cli.main(words, "cudafit", standalone_mode=False))
-    except click.UsageError as error:
-        _refuse(
-            error.format_message(),
-            "--json" in words,
-            f"Try `{error.ctx.command_path if error.ctx else 'cudafit'} --help`.",
-        )
+        _inspect_at_once(words)
+        from cudafit.cli.commands import dispatch
+
+        sys.exit(dispatch(words))
     except InputError as error:
-        _refuse(str(error), "--json" in words)
+        _refuse(as_json, *error.args)
+    except BrokenPipeError:
+        _drop_output()
+        sys.exit(1)
     except OSError as error:
-        # Else Python tries the same failed write again as it exits.
-        with suppress(OSError, ValueError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        _refuse(f"{error.filename or 'The output'} failed: {error.strerror}.", as_json=False)
-    except click.Abort:
+        _drop_output()
+        _refuse(False, f"{error.filename or 'The output'} failed: {error.strerror}.")
+    except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
 
 
-def _refuse(message: str, as_json: bool, hint: str = "") -> NoReturn:
+def _inspect_at_once(words: list[str]) -> None:
+    """Importing click takes as long as reading a 500 MB library, and plain paths need no parser."""
+    paths = [word for word in words[1:] if word != "--json"]
+    if words[0] == "inspect" and paths and not any(path.startswith("-") for path in paths):
+        from cudafit.cli.inspect_page import inspect_and_finish
+
+        inspect_and_finish(paths, "--json" in words)
+
+
+def _drop_output() -> None:
+    """Else Python tries the same failed write again as it exits."""
+    with suppress(OSError, ValueError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _refuse(as_json: bool, message: str, hint: str = "") -> NoReturn:
     from cudafit.cli.output import print_json
     from cudafit.cli.page import printable
     from cudafit.model.report import BAD_INPUT, Finding, Report
 
-    click.echo("\n".join(map(printable, f"error: {message}\n{hint}".strip().split("\n"))), err=True)
+    print("\n".join(map(printable, f"error: {message}\n{hint}".strip().split("\n"))), file=sys.stderr)
     if as_json:
         print_json(Report(findings=[Finding(BAD_INPUT, "error", message)]))
     sys.exit(2)

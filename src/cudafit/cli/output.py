@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import click
+from cudafit.model.errors import InputError
 
 if TYPE_CHECKING:
     from cudafit.artifacts.scan import Progress
@@ -20,20 +19,22 @@ _QUIET_SECONDS = 0.5
 
 
 def print_json(document: object, **more: Any) -> None:
+    import json
+
     import msgspec
 
-    click.echo(json.dumps({**msgspec.to_builtins(document, enc_hook=str), **more}, indent=2))
+    print(json.dumps({**msgspec.to_builtins(document, enc_hook=str), **more}, indent=2), flush=True)
 
 
 def finish(report: Report, page: Callable[[], Page], as_json: bool, as_markdown: bool = False) -> NoReturn:
     if as_json and as_markdown:
-        raise click.UsageError("Choose either --json or --markdown.")
+        raise InputError("Choose either --json or --markdown.")
     if as_json:
         print_json(report)
     elif as_markdown:
         from cudafit.cli.markdown import render
 
-        click.echo(render(page()))
+        print(render(page()), flush=True)
     else:
         from cudafit.cli.terminal import show
 
@@ -48,7 +49,7 @@ def scan_progress(label: str = "Reading", also_in_logs: bool = False) -> Iterato
         from cudafit.cli.page import printable
 
         yield (
-            (lambda done, total, name: click.echo(f"{label} {done}/{total}: {printable(name)}", err=True))
+            (lambda done, total, name: print(f"{label} {done}/{total}: {printable(name)}", file=sys.stderr))
             if also_in_logs
             else None
         )
@@ -60,7 +61,7 @@ def scan_progress(label: str = "Reading", also_in_logs: bool = False) -> Iterato
         def report(done: int, total: int, name: str) -> None:
             nonlocal update
             if update is None and time.monotonic() - started > _QUIET_SECONDS:
-                from cudafit.cli.terminal import progress_bar
+                from cudafit.cli.progress import progress_bar
 
                 update = stack.enter_context(progress_bar(label))
             if update:

@@ -1,70 +1,46 @@
-"""Shows a page in a terminal. rich turns colour off for pipes; NO_COLOR turns off all styling."""
+"""Shows a page in a terminal, or plainly in a pipe. Importing rich takes longer than most answers do."""
 
 from __future__ import annotations
 
 import os
-import textwrap
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, TextIO
 
 from cudafit.cli.page import Page, Table, printable
-from cudafit.model.report import Finding
 
-_COLOURS = {
-    "error": "bold red",
-    "warning": "bold yellow",
-    "note": "bold cyan",
-    "runs": "green",
-    "jit": "yellow",
-    "unknown": "yellow",
-    "partial": "red",
-    "fails": "red",
-}
+if TYPE_CHECKING:
+    from cudafit.model.report import Finding
+
+_BOLD, _DIM, _RED, _GREEN, _YELLOW, _CYAN, _COMMAND = "1", "2", "31", "32", "33", "36", "1;32"
+_SEVERITIES = {"error": "1;31", "warning": "1;33", "note": "1;36"}
+_VERDICTS = {"runs": _GREEN, "jit": _YELLOW, "unknown": _YELLOW, "partial": _RED, "fails": _RED}
+_DIFF = {"+": _GREEN, "-": _RED, "@": _CYAN}
 # In a pipe, lines stay whole, for grep.
 _PIPE_WIDTH = 10_000
 _READABLE_WIDTH = 120
-# A character that printable() never lets through.
-_TAB = "\u200e"
-
-
-def _console(stderr: bool) -> Console:
-    return Console(
-        stderr=stderr, highlight=False, color_system=None if os.environ.get("NO_COLOR") else "auto"
-    )
 
 
 def show(page: Page, stderr: bool = False) -> None:
-    console = _console(stderr)
-    if not console.is_terminal:
-        console.width = _PIPE_WIDTH
-    blocks = [_wrapped(console, page.headline, style="bold")] if page.headline else []
-    blocks += [_table(console, table) for table in page.before]
-    blocks += [Text("\n".join(page.plot))] if page.plot else []
-    blocks += [_diff(page.diff)] if page.diff else []
-    blocks += [
-        _finding(console, each, in_full=not _follows(each, page.findings[0])) for each in page.findings
+    stream = sys.stderr if stderr else sys.stdout
+    screen = _Screen(stream)
+    blocks = [
+        screen.wrapped(page.headline, style=_BOLD),
+        *map(screen.table, page.before),
+        "\n".join(page.plot),
     ]
-    blocks += [_table(console, table) for table in page.after]
-    blocks += [_wrapped(console, page.closing, style="bold")] if page.closing else []
-    if blocks:
-        # rich would turn a recipe's tab into spaces.
-        with console.capture() as rendered:
-            console.print(Text("\n\n").join(blocks), soft_wrap=True)
-        console.file.write(rendered.get().replace(_TAB, "\t"))
-        console.file.flush()
+    blocks += [screen.diff(page.diff)] if page.diff else []
+    blocks += [screen.finding(each, in_full=not _follows(each, page.findings[0])) for each in page.findings]
+    blocks += [*map(screen.table, page.after), screen.wrapped(page.closing, style=_BOLD)]
+    if not (text := "\n\n".join(filter(None, blocks))):
+        return
+    if screen.coloured and sys.platform == "win32":
+        # It makes older consoles understand the colours.
+        import click
 
-
-def _diff(diff: str) -> Text:
-    styles = {"+": "green", "-": "red", "@": "cyan"}
-    lines = (line.removesuffix("\r") for line in diff.removesuffix("\n").split("\n"))
-    return Text("\n").join(
-        Text(_TAB.join(map(printable, line.split("\t"))), styles.get(line[:1], "")) for line in lines
-    )
+        click.echo(text, stream, color=True)
+    else:
+        print(text, file=stream, flush=True)
 
 
 def _follows(finding: Finding, root: Finding) -> bool:
@@ -73,68 +49,108 @@ def _follows(finding: Finding, root: Finding) -> bool:
     return finding is not root and finding.severity == "error" and finding.code != root.code and same_cure
 
 
-def _wrapped(console: Console, text: str, indent: str = "", hanging: str = "", style: str = "") -> Text:
-    width = min(console.width, _READABLE_WIDTH) if console.is_terminal else _PIPE_WIDTH
-    lines = textwrap.wrap(
-        printable(text),
-        width,
-        initial_indent=indent,
-        subsequent_indent=hanging,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    return Text("\n".join(lines), style)
+class _Screen:
+    def __init__(self, stream: TextIO) -> None:
+        variables = os.environ
+        self.is_terminal = bool(variables.get("FORCE_COLOR")) or stream.isatty()
+        self.coloured = self.is_terminal and not variables.get("NO_COLOR") and variables.get("TERM") != "dumb"
+        self.width = _columns(stream) if self.is_terminal else _PIPE_WIDTH
 
+    def styled(self, text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if self.coloured and style and text else text
 
-def _finding(console: Console, finding: Finding, in_full: bool) -> Text:
-    label = f"{finding.severity}[{finding.code}]:"
-    cured = "" if in_full else " The first error's cure covers it."
-    first = _wrapped(console, f"{label} {finding.message}{cured}", hanging="  ")
-    first.stylize(_COLOURS[finding.severity], 0, len(label))
-    lines = [first]
-    if in_full:
-        lines += [_wrapped(console, line, "  - ", "    ", "dim") for line in finding.evidence]
-        for remedy in finding.remedies:
-            lines.append(_wrapped(console, remedy.text, "  > ", "    "))
-            if remedy.command:
-                # Never wrapped, so that it can be copied.
-                lines.append(Text(f"      {printable(remedy.command)}", "bold green"))
-    return Text("\n").join(lines)
+    def wrapped(self, text: str, indent: str = "", hanging: str = "", style: str = "") -> str:
+        width = min(self.width, _READABLE_WIDTH) if self.is_terminal else self.width
+        text = printable(text).rstrip()
+        lines = [indent + text] if text else []
+        if len(indent + text) > width:
+            import textwrap
 
+            lines = textwrap.wrap(
+                text,
+                width,
+                initial_indent=indent,
+                subsequent_indent=hanging,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        return "\n".join(self.styled(line, style) for line in lines)
 
-def _table(console: Console, table: Table) -> Text:
-    result = RichTable(
-        box=box.SIMPLE_HEAD if table.header else None,
-        show_header=bool(table.header),
-        show_edge=False,
-        pad_edge=False,
-    )
-    for index in range(len(table.header or table.rows[0])):
-        result.add_column(Text(printable(table.header[index])) if table.header else "", overflow="fold")
-    for row in table.rows:
-        styles = ["" if table.header else "dim"] + [
-            _COLOURS.get(cell.partition(" ")[0], "") if table.verdicts else "" for cell in row[1:]
-        ]
-        result.add_row(*(Text(printable(cell), style) for cell, style in zip(row, styles, strict=True)))
-    lines = [Text(printable(table.title), "bold")] if table.title else []
-    for segments in console.render_lines(result, pad=False):
-        lines.append(Text.assemble(*((segment.text, segment.style or "") for segment in segments)))
-        lines[-1].rstrip()
-    return Text("\n").join(lines)
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int, str], None]]:
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-
-    columns = (
-        TextColumn(label),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    with Progress(*columns, console=_console(stderr=True), transient=True) as bar:
-        task = bar.add_task("")
-        yield lambda done, total, name: bar.update(
-            task, completed=done, total=total, description=printable(name)[:40]
+    def diff(self, diff: str) -> str:
+        lines = (line.removesuffix("\r") for line in diff.removesuffix("\n").split("\n"))
+        # A recipe's tab stays a tab.
+        return "\n".join(
+            self.styled("\t".join(map(printable, line.split("\t"))), _DIFF.get(line[:1], ""))
+            for line in lines
         )
+
+    def finding(self, finding: Finding, in_full: bool) -> str:
+        label = f"{finding.severity}[{finding.code}]:"
+        cured = "" if in_full else " The first error's cure covers it."
+        first = self.wrapped(f"{label} {finding.message}{cured}", hanging="  ")
+        lines = [self.styled(label, _SEVERITIES[finding.severity]) + first[len(label) :]]
+        if in_full:
+            lines += [self.wrapped(line, "  - ", "    ", _DIM) for line in finding.evidence]
+            for remedy in finding.remedies:
+                lines.append(self.wrapped(remedy.text, "  > ", "    "))
+                if remedy.command:
+                    # Never wrapped, so that it can be copied.
+                    lines.append(self.styled(f"      {printable(remedy.command)}", _COMMAND))
+        return "\n".join(lines)
+
+    def table(self, table: Table) -> str:
+        rows = [[(cell, _BOLD) for cell in map(printable, table.header)]] if table.header else []
+        for label, *cells in ([*map(printable, row)] for row in table.rows):
+            colours = [_VERDICTS.get(cell.partition(" ")[0], "") * table.verdicts for cell in cells]
+            rows.append([(label, "" if table.header else _DIM), *zip(cells, colours, strict=True)])
+        gap = "   " if table.header else "  "
+        room = self.width - len(gap) * (len(rows[0]) - 1)
+        widths = _fitted(
+            [max(_width(text) for text, _ in column) for column in zip(*rows, strict=True)], room
+        )
+        lines = [self._row(row, widths, gap) for row in rows]
+        if table.header:
+            lines.insert(1, "─" * (sum(widths) + len(gap) * (len(widths) - 1)))
+        return "\n".join([self.styled(printable(table.title), _BOLD), *lines] if table.title else lines)
+
+    def _row(self, row: list[tuple[str, str]], widths: list[int], gap: str) -> str:
+        columns = [
+            [self.styled(line, style) + " " * (width - _width(line)) for line in _folded(text, width)]
+            for (text, style), width in zip(row, widths, strict=True)
+        ]
+        height = max(map(len, columns))
+        filled = [
+            lines + [" " * width] * (height - len(lines))
+            for lines, width in zip(columns, widths, strict=True)
+        ]
+        return "\n".join(gap.join(line).rstrip() for line in zip(*filled, strict=True))
+
+
+def _columns(stream: TextIO) -> int:
+    with suppress(OSError, ValueError):
+        return int(os.environ.get("COLUMNS") or os.get_terminal_size(stream.fileno()).columns) or 80
+    return 80
+
+
+def _fitted(widths: list[int], room: int) -> list[int]:
+    """The widest columns give way first."""
+    limit = max(widths)
+    while limit > 4 and sum(min(width, limit) for width in widths) > room:
+        limit = min(limit - 1, room)
+    return [min(width, max(limit, 4)) for width in widths]
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _folded(text: str, width: int) -> list[str]:
+    if _width(text) <= width:
+        return [text]
+    import textwrap
+
+    return textwrap.wrap(text, max(1, width * len(text) // _width(text)), break_on_hyphens=False) or [""]

@@ -1,0 +1,51 @@
+"""The JSON Schema of every report, from the types that are printed."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import msgspec
+
+from cudafit import model
+from cudafit.model.machine import Snapshot
+from cudafit.model.report import Report
+
+
+def schema() -> dict[str, Any]:
+    """The root accepts any command's output, and checks each key. `$defs` has each command's own report."""
+    for module in pkgutil.iter_modules(model.__path__):
+        import_module(f"{model.__name__}.{module.name}")
+    kinds = [*sorted(_below(Report), key=lambda kind: kind.__name__), Snapshot]
+    # The only types that are not JSON's own are versions.
+    _, definitions = msgspec.json.schema_components(
+        [Report, *kinds], schema_hook=lambda _: {"type": "string"}
+    )
+    for definition in definitions.values():
+        for field in definition.get("properties", {}).values():
+            field.pop("default", None)
+        if "properties" in definition:
+            # A default is printed like any other value.
+            definition["required"] = list(definition["properties"])
+    choices: dict[str, list[Any]] = {}
+    for kind in kinds:
+        for key, field in definitions[kind.__name__]["properties"].items():
+            if field not in choices.setdefault(key, []):
+                choices[key].append(field)
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "What cudafit --json prints",
+        "$ref": "#/$defs/Report",
+        "properties": {
+            key: each[0] if len(each) == 1 else {"anyOf": each} for key, each in sorted(choices.items())
+        },
+        "$defs": dict(sorted(definitions.items())),
+    }
+
+
+def _below(kind: type[Report]) -> Iterator[type[Report]]:
+    for each in kind.__subclasses__():
+        yield each
+        yield from _below(each)
