@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from cudafit.api.loading import loading_findings, with_loading
 from cudafit.api.paths import open_path
 from cudafit.api.target import EVERY_GPU, Machine, PathName, TargetOptions, several
 from cudafit.artifacts.scan import Progress
@@ -75,6 +76,9 @@ def check(
             findings += generations.findings_over_all(assessments)
         report.findings += (
             map(_strictly, findings) if (promise.strict if strict is None else strict) else findings
+        )
+        report.findings = with_loading(
+            report.findings, loading_findings(artifact, options, targets[promise].required)
         )
     report.findings = ranked(report.findings)
     return report

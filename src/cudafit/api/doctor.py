@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from cudafit.api.check import judge_artifact
+from cudafit.api.loading import judge_loading, loading_of, with_loading
 from cudafit.api.target import Machine, PathName, TargetOptions
 from cudafit.artifacts.scan import Progress, scan_environment
 from cudafit.knowledge.tables import Knowledge
@@ -41,18 +42,21 @@ def doctor(
         probing = pool.submit(options.machines, environment, tools=True)
         given = environment.prefix if environment and python is None else os.fspath(python or "")
         artifact = scan_environment(given, environment, progress) if environment else None
+        loading = loading_of(artifact, options, ambient=not options.snapshot)
     machines = probing.result()
     devices = [device for machine in machines for device in machine.devices]
     findings = [finding for machine in machines for finding in machine.access_findings()]
     report = DoctorReport(machines={machine.name: machine.snapshot for machine in machines})
+    report.libraries = loading.libraries
     if environment and artifact:
         assessments, about_code = judge_artifact(artifact, devices)
         report.verdicts = [assessment.summary() for assessment in assessments]
         report.environment = _summary(artifact, environment)
-        findings += cpu_only_torch(environment, devices) + torch_without_code(environment, artifact)
+        findings += cpu_only_torch(environment, devices, loading) + torch_without_code(environment, artifact)
         findings += [
             f for f in about_code if f.code != "no-gpu-code" or (python is not None and not environment.torch)
         ]
+    findings = with_loading(findings, judge_loading(loading, options, devices))
     about_python = python is not None or bool(report.environment and report.environment.packages)
     for machine in machines:
         findings += machine.own(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from cudafit.cli.library_tables import doubts_libraries, library_tables
 from cudafit.cli.page import Page, Table
 from cudafit.cli.verdict_tables import verdict_tables
 from cudafit.model.machine import Gpu, Snapshot, Toolkit
@@ -32,6 +33,7 @@ def doctor_page(report: DoctorReport) -> Page:
                     ["GPU packages", listed((" ".join(each) for each in environment.packages.items()), 30)]
                 )
         tables.append(Table(rows, title=f"Machine {name}".strip()))
+    tables += library_tables(report)
     return Page(report.findings, after=tables, headline=_headline(report))
 
 
@@ -45,6 +47,9 @@ def _headline(report: DoctorReport) -> str:
         )
     if report.exit_status:
         return "Cannot tell whether GPU code will run."
+    if doubts_libraries(report):
+        fits = f"The GPU code suits the {gpus}, but" if gpus else "There is no GPU to run on, and"
+        return f"{fits} libraries on this machine may not load."
     if not gpus:
         return "There is no GPU to run on. Nothing else is wrong."
     if any(verdict.packages for verdict in report.verdicts):

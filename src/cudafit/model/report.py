@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from cudafit.model.code import DebugInfo
+from cudafit.model.loading import LoadedLibrary
 from cudafit.model.machine import Snapshot
 from cudafit.model.support import Support
 
@@ -87,8 +88,16 @@ class Counts(Struct, frozen=True):
     ptx: dict[str, int]
 
 
+class EmbeddedCounts(Counts, frozen=True):
+    other: dict[str, int]
+    units: int
+
+
 class FileCode(Struct, frozen=True):
-    """`relocatable` counts the pre-link code beside the linked code; `other` counts LTO-IR and the like."""
+    """`relocatable` counts the pre-link code beside the linked code; `other` counts LTO-IR and the like.
+
+    `embedded` counts the code outside the usual sections, which cuobjdump does not list.
+    """
 
     path: str
     format: str
@@ -100,6 +109,7 @@ class FileCode(Struct, frozen=True):
     other: dict[str, int]
     toolkit: str | None
     ptx_version: str | None
+    embedded: EmbeddedCounts | None = None
 
 
 class InspectReport(Report, kw_only=True):
@@ -198,3 +208,4 @@ class DoctorReport(Report, kw_only=True):
     machines: dict[str, Snapshot] = {}
     environment: EnvironmentSummary | None = None
     verdicts: list[PathVerdict] = []
+    libraries: list[LoadedLibrary] = []

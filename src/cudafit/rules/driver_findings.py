@@ -13,6 +13,7 @@ from cudafit.rules.fit import Fit, driver_fit
 from cudafit.rules.wording import listed
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+STUB_HIDES_DRIVER = "The toolkit's stub libcuda hides the driver"
 _KERNEL_LOG = Remedy("Look for the cause in the kernel's log:", "sudo dmesg | grep -iE 'nvrm|nvidia'")
 NAME_A_GPU = Remedy("Name the GPU that the code should run on, as in:", 'cudafit doctor --gpu "RTX 4090"')
 
@@ -108,7 +109,7 @@ def _access(snapshot: Snapshot, driver: Driver, devices: Sequence[Device]) -> Fi
 def _not_loaded(snapshot: Snapshot, driver: Driver, devices: Sequence[Device]) -> Finding:
     cards = listed(short_name(gpu.name) for gpu in snapshot.gpus)
     if driver.state == "stub":
-        message = f"The toolkit's stub libcuda hides the driver, so programs cannot use the {cards}."
+        message = f"{STUB_HIDES_DRIVER}, so programs cannot use the {cards}."
         remedy = Remedy("Take the toolkit's `stubs` folder off LD_LIBRARY_PATH. It is for linking only.")
         return Finding("driver-not-loaded", "error", message, driver.evidence, [remedy])
     if snapshot.container:

@@ -7,22 +7,53 @@ from collections.abc import Iterator, Sequence
 from cudafit.knowledge.tables import Knowledge
 from cudafit.model.code import Artifact
 from cudafit.model.environment import Environment
+from cudafit.model.loading import Load, Loading
 from cudafit.model.machine import Snapshot
-from cudafit.model.report import Finding, Remedy
+from cudafit.model.report import Finding, Remedy, Severity
 from cudafit.model.versions import Version
 from cudafit.rules import remedies
 from cudafit.rules.device import Device
-from cudafit.rules.wording import listed
+from cudafit.rules.wording import listed, pip_install
 
 
-def cpu_only_torch(environment: Environment, devices: Sequence[Device]) -> list[Finding]:
+def needs_cuda_torch(load: Load, loading: Loading) -> bool:
+    torch = loading.environment.torch if loading.environment else None
+    wanted = ("libc10_cuda.so", "libtorch_cuda")
+    return bool(torch and not torch.cuda and any(each.name.startswith(wanted) for each in load.absent))
+
+
+def cuda_users(loading: Loading) -> list[Load]:
+    """The extensions that a PyTorch without CUDA has left stranded."""
+    return [load for load in loading.loads if needs_cuda_torch(load, loading)]
+
+
+def cpu_only_torch(environment: Environment, devices: Sequence[Device], loading: Loading) -> list[Finding]:
+    """What was installed for a CUDA build shows that this one took its place."""
     torch = environment.torch
     if torch is None or torch.cuda:
         return []
     message = f"PyTorch {torch.version} was built without CUDA, so it cannot use an NVIDIA GPU."
     cures = remedies.torch_wheel(environment, devices[0], devices[1:]) if devices else []
     evidence = ["torch/version.py says cuda = None"]
-    return [Finding("cpu-only-build", "error" if devices else "note", message, evidence, cures, ["torch"])]
+    stranded, hidden = cuda_users(loading), loading.torch.hidden_cuda_builds if loading.torch else []
+    wheels = [name for name in environment.packages if name.startswith(("nvidia-cudnn-cu", "nvidia-cublas"))]
+    if stranded:
+        message += f" {listed(load.subject for load in stranded)} cannot load without a CUDA build."
+    if hidden and loading.torch:
+        evidence.append(f"{loading.torch.folder} comes before the CUDA build in {hidden[0]}")
+        cures.insert(
+            0,
+            Remedy(f"Uninstall the copy in {loading.torch.folder}, or take its folder off the import path."),
+        )
+    elif wheels:
+        evidence.append(f"{listed(wheels)} may be left from a CUDA build that it replaced")
+    if stranded and not cures:
+        command = pip_install(environment, "--force-reinstall", f"torch=={torch.version.partition('+')[0]}")
+        cures = [Remedy("Install a CUDA build again:", command)]
+    fails = devices or any(load.certainty == "certain" for load in stranded)
+    severity: Severity = "error" if fails else "warning" if stranded or hidden else "note"
+    packages = dict.fromkeys(["torch", *(load.package.name for load in stranded if load.package)])
+    return [Finding("cpu-only-build", severity, message, evidence, cures, list(packages))]
 
 
 def torch_without_code(environment: Environment, artifact: Artifact) -> list[Finding]:

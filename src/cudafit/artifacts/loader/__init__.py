@@ -1,0 +1,1 @@
+"""Works out what glibc's loader would do, by reading files. Nothing is loaded or run."""
