@@ -12,7 +12,7 @@ from cudafit.artifacts.scan import Progress
 from cudafit.machine.host import Host
 from cudafit.model.code import Artifact, Binary, DebugInfo, Kind, Member, Unit, Unreadable, cheapest_first
 from cudafit.model.errors import DamagedError
-from cudafit.model.report import Counts, FileCode, Finding, InspectReport, ranked
+from cudafit.model.report import Counts, EmbeddedCounts, FileCode, Finding, InspectReport, ranked
 from cudafit.rules.code_findings import no_gpu_code, unreadable_findings
 
 
@@ -21,19 +21,20 @@ def inspect(paths: Iterable[PathName], progress: Progress | None = None) -> Insp
     report = InspectReport()
     for path in paths:
         artifact = open_path(path, Host(), progress)
-        unreadable = list(artifact.unreadable)
+        unreadable, files = list(artifact.unreadable), list[FileCode]()
         for member in artifact.members:
             try:
-                report.files += _describe(member, artifact)
+                files += _describe(member, artifact)
             except DamagedError as error:
                 unreadable.append(Unreadable(member.name, str(error)))
+        report.files += files
         opaque = [member for member in artifact.members if member.binary.opaque]
         report.findings += unreadable_findings(artifact, unreadable)
         report.findings += [
             Finding("code-not-read", "warning", f"{member.name} {member.binary.opaque}.", undecided=True)
             for member in opaque
         ]
-        if not (unreadable or opaque or any(member.binary.units for member in artifact.members)):
+        if not (unreadable or opaque or any(file.units or file.embedded for file in files)):
             report.findings.append(no_gpu_code(artifact))
     report.findings = ranked(report.findings)
     return report
@@ -41,23 +42,27 @@ def inspect(paths: Iterable[PathName], progress: Progress | None = None) -> Insp
 
 def _describe(member: Member, artifact: Artifact) -> list[FileCode]:
     binary = member.binary
-    if not binary.units and (binary.opaque or artifact.kind != "file"):
+    embedded = binary.data.units if binary.data and not binary.opaque else ()
+    if not (binary.units or embedded) and (binary.opaque or artifact.kind != "file"):
         return []
     codes = [image.code for unit in binary.units for image in unit.images]
     ptx_versions = [code.ptx_version for code in codes if code.ptx_version]
-    counts, toolkit = _counts(binary.units), binary.toolkit or binary.runtime
+    with_kernels = binary.embedded if embedded and not binary.first_with_kernels else binary
+    counts, toolkit = _counts(binary.units), with_kernels.toolkit or binary.runtime
+    listed = set(binary.units)
     return [
         FileCode(
             _as_given(binary.path, artifact),
             binary.format,
             counts.cubin,
             counts.ptx,
-            _debug_info(binary),
+            _debug_info(with_kernels),
             len(binary.units),
-            _counts(binary.relocatable),
-            dict(Counter(code.kind.value for code in codes if code.kind not in (Kind.CUBIN, Kind.PTX))),
+            _counts([unit for unit in binary.relocatable if unit not in listed]),
+            _other_code(binary.units),
             str(toolkit) if toolkit else None,
             str(max(ptx_versions)) if ptx_versions else None,
+            embedded=_embedded_counts(embedded) if embedded else None,
         )
     ]
 
@@ -74,6 +79,16 @@ def _counts(units: Sequence[Unit]) -> Counts:
         return {str(target): count for target, count in sorted(counted.items())}
 
     return Counts(of(Kind.CUBIN), of(Kind.PTX))
+
+
+def _other_code(units: Sequence[Unit]) -> dict[str, int]:
+    kinds = (image.code.kind for unit in units for image in unit.images)
+    return dict(Counter(kind.value for kind in kinds if kind not in (Kind.CUBIN, Kind.PTX)))
+
+
+def _embedded_counts(units: Sequence[Unit]) -> EmbeddedCounts:
+    counts = _counts(units)
+    return EmbeddedCounts(counts.cubin, counts.ptx, _other_code(units), len(units))
 
 
 def _debug_info(binary: Binary) -> DebugInfo:

@@ -17,7 +17,9 @@ def inspect_and_finish(paths: Sequence[str], as_json: bool) -> NoReturn:
     with scan_progress() as progress:
         report = inspect(paths, progress)
     finish(
-        report, lambda: Page(report.findings, [_table(file) for file in report.files if file.units]), as_json
+        report,
+        lambda: Page(report.findings, [_table(file) for file in report.files if file.units or file.embedded]),
+        as_json,
     )
 
 
@@ -34,6 +36,10 @@ def _table(file: FileCode) -> Table:
     if file.other:
         rows.append(["Other code", _counts(file.other)])
     rows.append(["Translation units", str(file.units)])
+    if embedded := file.embedded:
+        kinds = {"machine code": embedded.cubin, "PTX": embedded.ptx, "other code": embedded.other}
+        rows += [[f"Embedded {kind}", _counts(counts)] for kind, counts in kinds.items() if counts]
+        rows.append(["Embedded units", str(embedded.units)])
     if file.toolkit:
         rows.append(["Built with", f"CUDA {file.toolkit}"])
     rows.append(["Debug information", _DEBUG[file.debug]])

@@ -5,43 +5,73 @@ from __future__ import annotations
 import os
 import re
 import stat
-import struct
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 
-from cudafit.formats import cubin, elf, fatbin, pe, ptx
-from cudafit.formats.source import FileSource, Source
+from cudafit.formats import ar, cubin, elf, fatbin, host, pe, ptx
+from cudafit.formats.embedded import DataSections
+from cudafit.formats.source import FileSource, LimitError, Slice, Source, as_damage, require_count
 from cudafit.model.code import Binary, Code, Contents, Format, Image, Kind, Unit
 from cudafit.model.errors import DamagedError
-from cudafit.model.versions import Version
 
 # Names that promise compiled code, so that other content is a fault and not just another file.
 BINARY_NAME = re.compile(r"\.(so(\.\d+)*|o|cubin|fatbin|ptx|pyd|dll)$", re.IGNORECASE)
 _ARCHIVES = {
     b"PK\x03\x04": "a zip archive, such as a wheel",
-    b"!<arch>\n": "a static library",
-    b"!<thin>\n": "a static library",
     b"\x1f\x8b": "a gzip archive",
     b"BZh": "a bzip2 archive",
     b"\xfd7zXZ": "an xz archive",
     b"\x28\xb5\x2f\xfd": "a zstd archive",
 }
-# Wheel builders rename it: libcudart-d0da41ae.so.11.0, libcudart.faf08d9a.so.13.
-_RUNTIME = re.compile(r"libcudart(?:[-.][0-9a-f]{8})*\.so\.(\d{1,3}(?:\.\d{1,3})?)")
 _LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP)\s*\(")
-_MODULE_LOADER = re.compile(rb"\0cu(Module|Library)Load")
-_WRAPPER = struct.Struct("<IIQQ")
-_DEVICE_LINKED_WRAPPER = (0x466243B1, 2)
+_BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_IMPORT_STUB = pe.ANONYMOUS + b"\0\0"
+_UNREAD = Image(Code(Kind.UNKNOWN), 0, None)
+_MAX_DEPTH = 8
+
+
+@dataclass
+class _Reading:
+    """What the members of a static library share, however deep they lie."""
+
+    budget: fatbin.Budget = field(default_factory=fatbin.Budget)
+    files: set[str] = field(default_factory=set)
+    members: int = 0
 
 
 def read_binary(path: str) -> Binary:
     """Raises DamagedError for a file that is missing, empty, truncated or unreadable."""
+    with _opened(path) as source:
+        return read_source(path, source)
+
+
+def read_source(name: str, source: Source) -> Binary:
+    """Raises DamagedError. `source` must stay readable: images are unpacked, and data searched, on demand."""
+    with as_damage():
+        return _read(name, source, _Reading(), 0)
+
+
+def with_hidden_code(binary: Binary) -> Binary:
+    """Before a binary is said to hold no device code, its data is searched and its imports are read."""
+    # The verdict reports damage, when it meets the same bytes.
+    with suppress(DamagedError):
+        if binary.data and not binary.first_with_kernels:
+            has_kernels = binary.embedded_sample.first_with_kernels or binary.embedded.first_with_kernels
+            if not has_kernels and binary.data.loads_modules:
+                reason = "loads device code at run time through the driver, so the file alone does not tell"
+                return replace(binary, opaque=reason, hides_code=True)
+    return binary
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[FileSource]:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise DamagedError("is not a regular file")
         source = FileSource(path)
         with source.opened():
-            return read_source(path, source)
+            yield source
     except FileNotFoundError as error:
         broken_link = os.path.islink(path)
         raise DamagedError("is a link to a missing file" if broken_link else "does not exist") from error
@@ -49,46 +79,70 @@ def read_binary(path: str) -> Binary:
         raise DamagedError(f"cannot be read: {error.strerror}") from error
 
 
-def _hidden_code(host: elf.Elf) -> str:
-    if _MODULE_LOADER.search(host.data(".dynstr")):
-        return "loads device code at run time through the driver, so the file alone does not tell"
-    outside = (
-        s for s in host.sections if s.type == elf.PROGBITS and re.match(r"\.(l?data|l?rodata|cask)", s.name)
-    )
-    if any(fatbin.occurs_in(host.source, s.offset, s.size) for s in outside):
-        return "keeps device code outside the usual sections, which cudafit does not list"
-    return ""
-
-
-def with_hidden_code(binary: Binary) -> Binary:
-    """Before a binary is said to hold no device code, its data is searched."""
-    # The verdict reports damage, when it meets the same bytes.
-    with suppress(DamagedError, OSError):
-        if binary.search and not (binary.opaque or binary.first_with_kernels) and (reason := binary.search()):
-            return replace(binary, opaque=reason, hides_code=True)
-    return binary
-
-
-def read_source(name: str, source: Source) -> Binary:
-    """Raises DamagedError. `source` must stay readable: images are unpacked, and data searched, on demand."""
-    path = name
+def _read(path: str, source: Source, reading: _Reading, depth: int) -> Binary:
     if not source.size:
         raise DamagedError("is empty")
     head = source.read(0, min(source.size, 4096))
     if head[:4] == elf.MAGIC[: len(head)]:
-        return _read_elf(path, elf.Elf(source))
+        file = elf.Elf(source)
+        is_cubin = file.machine == elf.MACHINE_CUDA
+        return _read_cubin(path, file) if is_cubin else host.read_elf(path, file, reading.budget)
     if head[:4] == fatbin.MAGIC[: min(4, len(head))]:
         try:
-            return Binary(path, "fatbin", tuple(fatbin.read_units(source, 0, source.size)))
+            return Binary(path, "fatbin", tuple(fatbin.read_units(source, 0, source.size, reading.budget)))
         except fatbin.ForeignDataError as error:
             return Binary(path, "fatbin", opaque=str(error))
+    if head[:8] in (ar.MAGIC[: len(head)], ar.THIN_MAGIC):
+        return _read_static_library(path, source, reading, depth)
     if path.lower().endswith(".ptx") or ptx.looks_like_ptx(head):
-        return _single_image(path, "ptx", *ptx.read_file(source.read(0, source.size)), source.size)
-    if head.startswith(pe.MAGIC) and b"\0" in head:
-        has_code = {b".nv_fatb", b"__nv_rel"}.intersection(pe.section_names(source))
-        reason = "is a Windows binary with device code, which cudafit does not read"
-        return Binary(path, "library", opaque=reason) if has_code else Binary(path, "other")
+        return _single_image(path, "ptx", *ptx.read_file(source), source.size)
+    if pe.is_object(head) or pe.is_image(source, head):
+        return host.read_coff(path, pe.Coff(source), reading.budget)
+    if head.startswith((pe.ANONYMOUS, *_BITCODE)) and (depth or path.lower().endswith((".o", ".obj"))):
+        has_code = not head.startswith(_IMPORT_STUB) and b"__cudaRegister" in source.read(0, source.size)
+        return Binary(path, "object", opaque=host.LINK_TIME_CODE if has_code else "")
     return _read_other(path, head)
+
+
+def _read_static_library(path: str, source: Source, reading: _Reading, depth: int) -> Binary:
+    """A member that cannot be listed counts as a unit of unknown code, so that the others still count."""
+    if depth >= _MAX_DEPTH:
+        raise LimitError(f"nests archives deeper than the limit of {_MAX_DEPTH}")
+    units: list[Unit] = []
+    relocatable: list[Unit] = []
+    data: list[Slice] = []
+    for name, content in ar.members(source):
+        reading.members += 1
+        require_count(reading.members, "members")
+        if content is None and not isinstance(source, FileSource):
+            return Binary(path, "static-library", opaque="is a thin archive, whose objects lie outside it")
+        if (member := _read_member(path, name, content, reading, depth + 1)) is None:
+            continue
+        # A finding names the object where the unit does not name its source.
+        named = {unit: replace(unit, source=unit.source or name) for unit in member.units}
+        units += [Unit((_UNREAD,), name)] if member.opaque else named.values()
+        relocatable += [named.get(unit, unit) for unit in member.relocatable]
+        data += member.data.sections if isinstance(member.data, DataSections) else ()
+    return Binary(path, "static-library", tuple(units), tuple(relocatable), data=DataSections(data))
+
+
+def _read_member(
+    archive: str, name: str, content: Source | None, reading: _Reading, depth: int
+) -> Binary | None:
+    try:
+        if content is not None:
+            return _read(name, content, reading, depth) if content.size else None
+        # A thin archive names another archive once for each member of that one.
+        path = os.path.realpath(os.path.join(os.path.dirname(os.path.realpath(archive)), name))
+        if path in reading.files:
+            return None
+        reading.files.add(path)
+        with _opened(path) as source:
+            return _read(path, source, reading, depth)
+    except LimitError:
+        raise
+    except DamagedError as error:
+        raise DamagedError(f"has a member, {name}, that {error}") from error
 
 
 def _read_other(path: str, head: bytes) -> Binary:
@@ -110,52 +164,8 @@ def _single_image(path: str, kind: Format, code: Code, contents: Contents | None
     return Binary(path, kind, (Unit((Image(code, size, contents),)),))
 
 
-def _read_elf(path: str, host: elf.Elf) -> Binary:
-    if host.machine == elf.MACHINE_CUDA:
-        target = cubin.read_target(host)
-        if target is None:
-            return _single_image(path, "cubin", Code(Kind.UNKNOWN), None, host.source.size)
-        return _single_image(
-            path, "cubin", Code(Kind.CUBIN, target), cubin.read_contents(host), host.source.size
-        )
-    names = {section.name for section in host.sections}
-    is_program = host.type == elf.TYPE_PROGRAM or ".interp" in names
-    kind: Format = "object" if host.type == elf.TYPE_OBJECT else "program" if is_program else "library"
-    if not names:
-        return Binary(path, kind, opaque="has no section table: it is packed, or stripped beyond reading")
-    if not names & {".nv_fatbin", "__nv_relfatbin"}:
-        return Binary(path, kind, search=lambda: _hidden_code(host))
-    try:
-        units, relocatable = _section_units(host, ".nv_fatbin"), _section_units(host, "__nv_relfatbin")
-    except fatbin.ForeignDataError as error:
-        return Binary(path, kind, opaque=str(error))
-    if not units:
-        units, relocatable = relocatable, ()
-    runtime = next((Version(match[1]) for match in map(_RUNTIME.match, host.needed()) if match), None)
-    return Binary(path, kind, units, relocatable, runtime, search=lambda: _hidden_code(host))
-
-
-def _section_units(host: elf.Elf, name: str) -> tuple[Unit, ...]:
-    units: list[Unit] = []
-    for section in host.sections:
-        # A file of separated debug information keeps the headers without their bytes.
-        if section.name == name and section.type == elf.PROGBITS and section.size:
-            linked = {address - section.address + section.offset for address in _device_linked(host)}
-            found = list(fatbin.read_units(host.source, section.offset, section.size, linked))
-            if not found:
-                raise DamagedError(f"is damaged: its {name} section holds only zeros")
-            units += found
-    return tuple(units)
-
-
-def _device_linked(host: elf.Elf) -> list[int]:
-    """The addresses of the containers that the device linker made."""
-    section = next((section for section in host.sections if section.name == ".nvFatBinSegment"), None)
-    if section is None or host.type == elf.TYPE_OBJECT:
-        return []
-    wrappers = host.source.read(section.offset, section.size - section.size % _WRAPPER.size)
-    return [
-        host.pointer(section.address + index * _WRAPPER.size + 8, wrapper[2])
-        for index, wrapper in enumerate(_WRAPPER.iter_unpack(wrappers))
-        if wrapper[:2] == _DEVICE_LINKED_WRAPPER
-    ]
+def _read_cubin(path: str, file: elf.Elf) -> Binary:
+    target = cubin.read_target(file)
+    if target is None:
+        return _single_image(path, "cubin", Code(Kind.UNKNOWN), None, file.source.size)
+    return _single_image(path, "cubin", Code(Kind.CUBIN, target), cubin.read_contents(file), file.source.size)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
-from cudafit.formats.source import Source, require_range
+from cudafit.formats.source import MAX_COUNT, Source, require_count, require_range
 from cudafit.model.errors import DamagedError
 
 MAGIC = b"\x7fELF"
@@ -15,6 +17,7 @@ TYPE_OBJECT, TYPE_PROGRAM = 1, 2
 _SYMTAB, _STRTAB, _DYNAMIC = 2, 3, 6
 PROGBITS = 1
 _NEEDED = 1
+_MAX_NAME_BYTES = 256 << 20
 
 
 class Section(NamedTuple):
@@ -34,6 +37,17 @@ class Symbol(NamedTuple):
 def c_string(data: bytes, start: int) -> str:
     end = data.find(b"\0", start)
     return data[start : end if end >= 0 else None].decode(errors="replace")
+
+
+def _names(strings: bytes, starts: Iterable[int]) -> Iterator[str]:
+    """Names can overlap, so a small table can spell out more than memory holds."""
+    total = 0
+    for start in starts:
+        name = c_string(strings, start)
+        total += len(name)
+        if total > _MAX_NAME_BYTES:
+            require_count(total, "bytes of names", _MAX_NAME_BYTES)
+        yield name
 
 
 class Elf:
@@ -61,12 +75,13 @@ class Elf:
         # A file with 65,280 sections or more keeps these two numbers in the first header.
         first = layout.unpack(self.source.read(offset, layout.size))
         count = count or first[5]
+        require_count(count, "sections")
         names_index = first[6] if names_index == 0xFFFF else names_index
         rows = list(layout.iter_unpack(self.source.read(offset, count * layout.size)))
         if names_index >= len(rows) or rows[names_index][1] != _STRTAB:
             raise DamagedError("is damaged: its section table is invalid")
-        names = self.source.read(*rows[names_index][4:6])
-        sections = [Section(c_string(names, row[0]), row[1], *row[3:7]) for row in rows]
+        names = _names(self.source.read(*rows[names_index][4:6]), (row[0] for row in rows))
+        sections = [Section(name, row[1], *row[3:7]) for name, row in zip(names, rows, strict=True)]
         # A cubin's shared memory has a size but no bytes, whatever type its section has.
         if self.machine != MACHINE_CUDA:
             for section in sections:
@@ -90,20 +105,25 @@ class Elf:
     def functions(self) -> Iterator[Symbol]:
         """The functions that the symbol table defines."""
         rows, strings = self._table(_SYMTAB, "IBBH16x" if self._wide else "I8xBBH")
-        for name, info, other, section_index in rows:
-            if info & 0xF == 2 and section_index:
-                yield Symbol(c_string(strings, name), other)
+        defined = (row for row in rows if row[1] & 0xF == 2 and row[3])
+        functions = list(islice(defined, MAX_COUNT + 1))
+        require_count(len(functions), "functions")
+        return map(Symbol, _names(strings, (row[0] for row in functions)), (row[2] for row in functions))
 
     def needed(self) -> list[str]:
         """The libraries that the file needs."""
         rows, strings = self._table(_DYNAMIC, "WW")
-        return [c_string(strings, at) for tag, at in rows if tag == _NEEDED]
+        return list(_names(strings, (at for tag, at in rows if tag == _NEEDED)))
+
+    @cached_property
+    def _relocations(self) -> bytes:
+        return self.data(".rela.dyn")
 
     def pointer(self, address: int, stored: int) -> int:
         """The value of a pointer in the data. LLVM's linker stores it only in its relocation."""
-        if stored:
+        if stored or address >> 64:
             return stored
-        relocations = self.data(".rela.dyn")
+        relocations = self._relocations
         at = relocations.find(struct.pack("<Q", address))
         while at >= 0 and at % 24:
             at = relocations.find(struct.pack("<Q", address), at + 1)

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Container, Iterator
-from functools import cache
+from functools import lru_cache
 
 from msgspec import Struct
 
 from cudafit.formats import cubin, ptx
 from cudafit.formats.elf import Elf
-from cudafit.formats.source import BytesSource, Source, require_range, require_size
+from cudafit.formats.source import (
+    MAX_COUNT,
+    BytesSource,
+    LimitError,
+    Source,
+    as_damage,
+    require_count,
+    require_range,
+    require_size,
+)
 from cudafit.model.code import Code, Contents, Image, Kind, Unit
 from cudafit.model.errors import DamagedError
 from cudafit.model.versions import Version, target
@@ -23,20 +32,45 @@ _LZ4, _ZSTD, _OTHER_COMPRESSION = 0x2000, 0x8000, 0x5000
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000
 _CODE_FLAGS = _ZSTD | _ARCH_SPECIFIC | _FAMILY_SPECIFIC
 _MAX_NAME = 4096
+# A table of zeros can pack without limit, so the ratio counts only beyond a size. libtorch_cuda's is 17.
+_MAX_RATIO, _ANY_RATIO_UP_TO = 500, 256 << 20
 
 
 class ForeignDataError(DamagedError):
     """Something other than a container stands where one should: the data is packed, or a newer format."""
 
 
-def read_units(source: Source, start: int, size: int, linked: Container[int] = ()) -> Iterator[Unit]:
+class Budget:
+    """What one file's headers declare in all, so that a bomb is refused before anything is unpacked."""
+
+    def __init__(self) -> None:
+        self._entries = self._stored = self._unpacked = 0
+
+    def spend(self, entries: int = 1, stored: int = 0, unpacked: int = 0) -> None:
+        self._entries += entries
+        self._stored += stored
+        self._unpacked += unpacked
+        if self._entries > MAX_COUNT:
+            require_count(self._entries, "pieces of device code")
+        if self._unpacked > _ANY_RATIO_UP_TO + _MAX_RATIO * self._stored:
+            require_size(unpacked)
+            raise LimitError(
+                f"has {self._stored:,} bytes of device code that unpack to {self._unpacked:,}, "
+                f"which is over the limit of {_MAX_RATIO} to 1"
+            )
+
+
+def read_units(
+    source: Source, start: int, size: int, budget: Budget, linked: Container[int] = ()
+) -> Iterator[Unit]:
     """The containers in a range. `linked` holds the file offsets of those that the device linker made."""
     require_range(source, start, size)
     position, end = start, start + size
     while position < end:
         header = source.read(position, min(16, end - position))
         if not header[0]:
-            padding = source.read(position, min(4096, end - position))
+            budget.spend()
+            padding = source.read(position, min(256, end - position))
             position += len(padding) - len(padding.lstrip(b"\0"))
             continue
         if header[:8] != MAGIC[: len(header)]:
@@ -45,11 +79,12 @@ def read_units(source: Source, start: int, size: int, linked: Container[int] = (
         require_range(source, position + 16, entries_size)
         if position + 16 + entries_size > end:
             raise DamagedError("is damaged: a fatbin is larger than its section")
-        yield _read_unit(source, position + 16, position + 16 + entries_size, position in linked)
+        budget.spend()
+        yield _read_unit(source, position + 16, position + 16 + entries_size, position in linked, budget)
         position += 16 + entries_size
 
 
-def _read_unit(source: Source, position: int, end: int, device_linked: bool) -> Unit:
+def _read_unit(source: Source, position: int, end: int, device_linked: bool, budget: Budget) -> Unit:
     images: list[Image] = []
     name = ""
     while position < end:
@@ -58,9 +93,10 @@ def _read_unit(source: Source, position: int, end: int, device_linked: bool) -> 
         if header_size < _ENTRY.size or position + header_size + stored > end or packed > stored:
             raise DamagedError("is damaged: a fatbin entry has an impossible size")
         size = size if flags & (_LZ4 | _ZSTD) else stored
+        budget.spend(1, packed or stored, size)
         payload = _Payload(source, position + header_size, packed or stored, size, flags)
         if kind == _GROUP:
-            images.extend(_read_group(source.read(position, header_size), table, payload))
+            images.extend(_read_group(source.read(position, header_size), table, payload, budget))
         else:
             images.append(
                 _StoredImage(_code(kind, arch, major, minor, flags & _CODE_FLAGS), size, None, payload)
@@ -71,10 +107,11 @@ def _read_unit(source: Source, position: int, end: int, device_linked: bool) -> 
     return Unit(tuple(images), name, device_linked)
 
 
-def _read_group(header: bytes, table: int, payload: _Payload) -> Iterator[Image]:
+def _read_group(header: bytes, table: int, payload: _Payload, budget: Budget) -> Iterator[Image]:
     """`nvcc --concat` packs several images as one, and lists their headers inside its own."""
     inner = BytesSource(header)
     count = int.from_bytes(inner.read(table, 4), "little")
+    budget.spend(count)
     position = table + 8
     for _ in range(count):
         entry = _ENTRY.unpack(inner.read(position, _ENTRY.size))
@@ -85,7 +122,7 @@ def _read_group(header: bytes, table: int, payload: _Payload) -> Iterator[Image]
         position += -(-max(_ENTRY.size, name_at + name_size + 1, options_end) // 8) * 8
 
 
-@cache
+@lru_cache(4096)
 def _code(kind_number: int, arch: int, major: int, minor: int, flags: int, grouped: bool = False) -> Code:
     kind = _KINDS.get(kind_number, Kind.UNKNOWN)
     if kind is Kind.UNKNOWN or not 10 <= arch < 1000:
@@ -132,20 +169,17 @@ class _StoredImage(Image, gc=False):
         kind = self.code.kind
         if self.contents or kind not in (Kind.CUBIN, Kind.PTX) or self.payload.flags & _OTHER_COMPRESSION:
             return self.contents
-        try:
+        with as_damage():
             data = self.payload.read()[self.start : self.start + self.size]
-        except OSError as error:
-            raise DamagedError(f"cannot be read: {error.strerror}") from error
-        if kind is Kind.CUBIN:
-            self.contents = cubin.read_contents(Elf(BytesSource(data)))
-        elif b".target" in data:
-            self.contents = ptx.read_contents(data)
-        else:
-            raise DamagedError("is damaged: a PTX entry holds no PTX")
+            if kind is Kind.CUBIN:
+                self.contents = cubin.read_contents(Elf(BytesSource(data)))
+            elif b".target" in data:
+                self.contents = ptx.read_contents(data)
+            else:
+                raise DamagedError("is damaged: a PTX entry holds no PTX")
         return self.contents
 
 
-def occurs_in(source: Source, start: int, size: int) -> bool:
-    """Whether a container starts anywhere in a range. This reads all of it."""
-    step, end = 1 << 22, start + size
-    return any(MAGIC in source.read(at, min(step + len(MAGIC), end - at)) for at in range(start, end, step))
+def stored_image(code: Code, source: Source, offset: int, size: int) -> Image:
+    """An image that lies in a file as it is, outside any container."""
+    return _StoredImage(code, size, None, _Payload(source, offset, size, size, 0))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 
+from cudafit.formats.source import LimitError, Source
 from cudafit.model.code import Code, Contents, DebugInfo, Kind
 from cudafit.model.errors import DamagedError
 from cudafit.model.versions import Version, target
 
+MAX_SIZE = 256 << 20
 _COMMENT_OR_STRING = re.compile(rb'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _HEADER = re.compile(rb"\s*\.version\s+(\d{1,3}\.\d{1,3})\s+\.target\s+(?:sm|compute)_([1-9]\d\d?)([af]?)\b")
 _ENTRY = re.compile(rb"\.entry\s+([\w$%]+)")
@@ -28,8 +30,10 @@ def read_contents(text: bytes) -> Contents:
     return Contents(tuple(dict.fromkeys(name.decode() for name in _ENTRY.findall(text))), debug)
 
 
-def read_file(text: bytes) -> tuple[Code, Contents]:
-    statements = _statements(text)
+def read_file(source: Source) -> tuple[Code, Contents]:
+    if source.size > MAX_SIZE:
+        raise LimitError(f"has {source.size:,} bytes of PTX, which is over the limit of 256 MiB")
+    statements = _statements(source.read(0, source.size))
     header = _HEADER.match(statements)
     if not header:
         raise DamagedError("is truncated or not PTX: it does not start with .version and .target")

@@ -10,6 +10,11 @@ from typing import BinaryIO, Protocol
 from cudafit.model.errors import DamagedError
 
 MAX_READ = 1 << 30
+MAX_COUNT = 500_000
+
+
+class LimitError(DamagedError):
+    """The file is past one of the limits that docs/formats.md states."""
 
 
 class Source(Protocol):
@@ -27,7 +32,37 @@ def require_range(source: Source, offset: int, size: int) -> None:
 
 def require_size(size: int) -> None:
     if size > MAX_READ:
-        raise DamagedError(f"declares a part of {size:,} bytes, which is over the limit of 1 GiB")
+        raise LimitError(f"declares a part of {size:,} bytes, which is over the limit of 1 GiB")
+
+
+def require_count(count: int, things: str, most: int = MAX_COUNT) -> None:
+    if count > most:
+        raise LimitError(f"has more than the limit of {most:,} {things}")
+
+
+@contextmanager
+def as_damage() -> Iterator[None]:
+    """Images and data are read long after their file was opened, so each such read reports its own faults."""
+    try:
+        yield
+    except OSError as error:
+        raise DamagedError(f"cannot be read: {error.strerror}") from error
+    except MemoryError as error:
+        raise LimitError("has a part that does not fit in memory") from error
+
+
+class Slice:
+    """A range of another source. `whole` is the outermost one."""
+
+    def __init__(self, source: Source, start: int, size: int) -> None:
+        require_range(source, start, size)
+        self.whole: Source = source.whole if isinstance(source, Slice) else source
+        self.start: int = start + (source.start if isinstance(source, Slice) else 0)
+        self.size = size
+
+    def read(self, offset: int, size: int) -> bytes:
+        require_range(self, offset, size)
+        return self.whole.read(self.start + offset, size)
 
 
 class BytesSource:

@@ -103,9 +103,14 @@ class Knowledge:
     def library(self, path: str) -> Library | None:
         *folders, name = path.replace("\\", "/").split("/")
         # Wheel builders add a hash to the names of the libraries that they bundle.
-        parts = [*folders, re.sub(r"(-[0-9a-f]{8})*\..*", "", name)]
+        stem = re.sub(r"(-[0-9a-f]{8,32})*\..*", "", name)
+        if name.lower().endswith((".dll", ".lib")):
+            stem = "lib" + re.sub(r"(32|64)?(_\d+)*$", "", stem).removeprefix("lib")
+        parts = [part.lower() for part in (*folders, re.sub(r"_static(_\w+)?$", "", stem))]
         for row in self._libraries:
-            if any(fnmatchcase("/".join(parts[-1 - each.count("/") :]), each) for each in row.patterns):
+            if any(
+                fnmatchcase("/".join(parts[-1 - each.count("/") :]), each.lower()) for each in row.patterns
+            ):
                 return row
         return None
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -15,7 +15,9 @@ from cudafit.model.environment import Environment, Package
 from cudafit.model.versions import Target, Version
 
 DebugInfo = Literal["none", "lines", "full"]
-Format = Literal["program", "library", "object", "cubin", "fatbin", "ptx", "archive", "other"]
+Format = Literal[
+    "program", "library", "object", "cubin", "fatbin", "ptx", "static-library", "archive", "other"
+]
 
 # nvcc links NVIDIA's device runtime into programs unasked. Its kernels are not the program's.
 _DEVICE_RUNTIME = re.compile(r"mem(cpy|set)_3d_device")
@@ -78,11 +80,15 @@ class Image(Struct, gc=False):
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """One translation unit: the same kernels, compiled for several targets."""
+    """One translation unit: the same kernels, compiled for several targets.
+
+    A `bare` one is a cubin or PTX text that lies among a file's data, outside any container.
+    """
 
     images: tuple[Image, ...]
     source: str = ""
     device_linked: bool = False
+    bare: bool = False
 
     @property
     def codes(self) -> frozenset[Code]:
@@ -121,11 +127,26 @@ def cheapest_first(units: Iterable[Unit]) -> list[Unit]:
     return sorted(units, key=cost)
 
 
+class Data(Protocol):
+    """A file's data, where it may keep code that it loads by itself. Each property can raise DamagedError."""
+
+    @property
+    def units(self) -> tuple[Unit, ...]: ...
+
+    @property
+    def sample(self) -> tuple[Unit, ...]:
+        """Some of the units, from a small share of data that is very large."""
+
+    @property
+    def loads_modules(self) -> bool:
+        """Whether the file calls the driver's functions that load code."""
+
+
 @dataclass(frozen=True, eq=False)
 class Binary:
     """A file's device code.
 
-    `relocatable` holds the `-rdc` units that its device-linked units were made from. `runtime` is the
+    `relocatable` holds the `-rdc` units; before the device link, they are in `units` too. `runtime` is the
     version in the name of the libcudart that it needs. `opaque` says why the file may hold code that
     could not be listed; `hides_code` adds that it loads that code by itself.
     """
@@ -137,7 +158,26 @@ class Binary:
     runtime: Version | None = None
     opaque: str = ""
     hides_code: bool = False
-    search: Callable[[], str] | None = None
+    data: Data | None = None
+
+    @cached_property
+    def embedded(self) -> Binary:
+        """The code in its data, as if it were all of the file's code."""
+        return self._holding(self.data.units if self.data else ())
+
+    @cached_property
+    def embedded_sample(self) -> Binary:
+        return self._holding(self.data.sample if self.data else ())
+
+    @cached_property
+    def embedded_containers(self) -> Binary:
+        """Beside the usual code, a bare cubin is a faster kernel for one GPU, which others do without."""
+        return self._holding(tuple(unit for unit in self.embedded.units if not unit.bare))
+
+    def _holding(self, units: tuple[Unit, ...]) -> Binary:
+        # cuFFT keeps LTO-IR for users' callbacks. Beside loadable code it counts for nothing.
+        loadable = tuple(unit for unit in units if any(i.code.kind is not Kind.LTO for i in unit.images))
+        return replace(self, units=loadable or units, relocatable=(), hides_code=True, data=None)
 
     @cached_property
     def by_codes(self) -> dict[frozenset[Code], list[Unit]]:
@@ -157,17 +197,24 @@ class Binary:
         """The toolkit that compiled the kernels, as one of their cubins states it."""
         unit = self.first_with_kernels
         units = [unit, *(self.relocatable if unit.device_linked else ())] if unit else []
+        if self.hides_code:
+            # Its PTX may be kept in an old version on purpose, so only a cubin tells.
+            units = list(self.units)
         cubins = [image for each in units for image in each.images if image.code.kind is Kind.CUBIN]
         contents = min(cubins, key=lambda image: image.size).unpack() if cubins else None
         return contents.toolkit if contents else None
 
 
 class Member(NamedTuple):
-    """A binary, its name in reports, and the package that installed it."""
+    """A binary, its name in reports, and the package that installed it.
+
+    `within` names its wheel, conda package or image, where a path holds several.
+    """
 
     binary: Binary
     name: str
     package: Package | None = None
+    within: str = ""
 
 
 class Unreadable(NamedTuple):
@@ -180,7 +227,7 @@ class Artifact:
     """What one path holds. `environment` is the one that it is, or lies in."""
 
     path: str
-    kind: Literal["file", "folder", "environment"]
+    kind: Literal["file", "folder", "environment", "package", "image"]
     environment: Environment | None = None
     members: list[Member] = field(default_factory=list)
     unreadable: list[Unreadable] = field(default_factory=list)

@@ -11,9 +11,10 @@ from functools import cached_property
 from cudafit.model.code import Artifact, Member
 from cudafit.model.report import PackageVerdict, PathVerdict, Verdict
 from cudafit.model.versions import Version
+from cudafit.rules.bitsandbytes import Pick, picks
 from cudafit.rules.device import Device
 from cudafit.rules.fit import Fit, minor_version_floor
-from cudafit.rules.judge import Judgement, judge, only_specific_targets
+from cudafit.rules.judge import Judgement, judge, only_specific_targets, with_its_kernels
 
 _BEST_FIRST: tuple[Verdict, ...] = ("runs", "jit", "unknown", "partial", "fails", "no-gpu-code")
 COMPANIONS = ("torchvision", "torchaudio")
@@ -47,6 +48,7 @@ class Assessment:
     artifact: Artifact
     device: Device
     judged: list[Judged]
+    picks: Sequence[Pick] = ()
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -114,34 +116,49 @@ class Assessment:
 
 
 def assess(artifact: Artifact, device: Device) -> Assessment:
-    judged = [_judge_member(member, device) for member in artifact.members]
+    """Several wheels or images are shipped one by one, so none is an alternative to another."""
+    groups: dict[str, list[Member]] = {}
+    for member in artifact.members:
+        groups.setdefault(member.within, []).append(member)
+    if len(groups) < 2:
+        return _assess(artifact, device, alone=True)
+    parts = [_assess(replace(artifact, members=each), device, bool(name)) for name, each in groups.items()]
+    judged = [item for part in parts for item in part.judged]
+    return Assessment(artifact, device, judged, [pick for part in parts for pick in part.picks])
+
+
+def _assess(artifact: Artifact, device: Device, alone: bool) -> Assessment:
+    picked = list(picks(artifact, device))
+    unused = {member.name for pick in picked for member in pick.unused}
+    judged = [_judge_member(member, device) for member in artifact.members if member.name not in unused]
+    judged += [Judged(pick.unused[0], Judgement("fails")) for pick in picked if pick.is_missing]
     judged = _without_leftovers(
         _best_alternatives([j for j in judged if j.judgement.verdict != "no-gpu-code"])
     )
     judged = _excuse_specific(judged)
-    if all(item.optional for item in judged):
+    if alone and all(item.optional for item in judged):
         # Nothing else is there to run, so these are what the user asks about.
         readable = any(not item.member.binary.opaque for item in judged)
         judged = [
             item if readable and item.member.binary.opaque else replace(item, optional="") for item in judged
         ]
-    return Assessment(artifact, device, judged)
+    return Assessment(artifact, device, judged, picked)
 
 
 def _judge_member(member: Member, device: Device) -> Judged:
-    binary = member.binary
-    library = device.knowledge.library(binary.path) if binary.format == "library" else None
+    is_library = member.binary.format in ("library", "static-library")
+    library = device.knowledge.library(member.binary.path) if is_library else None
+    binary = with_its_kernels(member.binary, device, library)
+    member = member._replace(binary=binary)
     nvidia_name = library.nvidia_name if library else ""
     if library and library.only_for:
         optional = f"is needed only for {library.only_for}"
-    elif binary.format in _BARE or (binary.hides_code and binary.format != "program"):
+    elif binary.format == "static-library":
+        optional = "is only linker input"
+    elif binary.format in _BARE or (binary.hides_code and binary.format != "program" and not nvidia_name):
         optional = "is loaded on demand"
     else:
-        optional = (
-            "is only linker input"
-            if binary.format == "archive" and binary.path.endswith((".a", ".lib"))
-            else ""
-        )
+        optional = ""
     return Judged(member, judge(binary, device, library), nvidia_name, optional)
 
 

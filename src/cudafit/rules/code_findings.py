@@ -14,6 +14,7 @@ from cudafit.model.errors import DamagedError
 from cudafit.model.report import BAD_INPUT, Finding, Remedy, Severity
 from cudafit.rules import remedies
 from cudafit.rules.assessment import COMPANIONS, Assessment, Judged
+from cudafit.rules.bitsandbytes_findings import pick_findings
 from cudafit.rules.device import DISABLE_PTX, FORCE_PTX, Device
 from cudafit.rules.fit import Fit
 from cudafit.rules.wording import counted, describe_codes, kernel_name, listed
@@ -79,7 +80,7 @@ def findings_for(assessment: Assessment, others: Sequence[Device] = ()) -> list[
     damaged = [Unreadable(j.member.name, j.judgement.damage) for j in assessment.judged if j.judgement.damage]
     findings = unreadable_findings(artifact, damaged)
     findings += [_finding(_Case(fit, items, assessment, others)) for fit, items in _cases(assessment)]
-    findings += _specialised(assessment)
+    findings += [*_specialised(assessment), *pick_findings(assessment)]
     if assessment.verdict == "no-gpu-code":
         findings.append(no_gpu_code(artifact))
     return findings

@@ -10,6 +10,7 @@ from cudafit.model.machine import Driver, Gpu, Snapshot
 from cudafit.model.versions import Capability, Version
 
 FORCE_PTX, DISABLE_PTX = "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"
+BNB_VERSION = "BNB_CUDA_VERSION"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Device:
     windows: bool = False
     force_ptx: bool = False
     disable_ptx: bool = False
+    bnb_version: str = ""
 
     @property
     def architecture(self) -> Architecture | None:
@@ -78,6 +80,7 @@ def devices_of(snapshot: Snapshot, knowledge: Knowledge, machine: str = "") -> l
             windows=snapshot.system == "windows" or snapshot.wsl,
             force_ptx=_is_on(snapshot.variables.get(FORCE_PTX)),
             disable_ptx=_is_on(snapshot.variables.get(DISABLE_PTX)),
+            bnb_version=snapshot.variables.get(BNB_VERSION, ""),
         )
         for gpu in gpus
     ]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from cudafit.knowledge.rows import Library
 from cudafit.model.code import Binary, Code, Unit, cheapest_first
@@ -20,6 +22,9 @@ _NVIDIA_KERNEL = re.compile(
     r"|^_ZN(5cudnn|6cublas|8cusparse|\d+(cask|xmma)|7cutlass6Kernel.*7EllGemm)"
     r"|_[ihs]cudnn_|_sm\d+_(ldg|tex)_|cutlass_\d+_(tensorop|simt|wmma)_"
 )
+_LINKED_TO_RUNTIME = ("program", "library", "object", "static-library")
+# A file with more units than this among its data picks among them, as NVIDIA's libraries do.
+_MOST_COMPARED = 256
 
 
 @dataclass(frozen=True)
@@ -48,10 +53,26 @@ def judge(binary: Binary, device: Device, library: Library | None = None) -> Jud
         return Judgement("unknown", damage=str(error))
 
 
+def with_its_kernels(binary: Binary, device: Device, library: Library | None) -> Binary:
+    """The binary, or the code in its data if only that has kernels."""
+    # `judge` reports damage, when it meets the same bytes.
+    with suppress(DamagedError):
+        if binary.opaque or binary.first_with_kernels:
+            return binary
+        if library and library.nvidia_name:
+            # One unit that fits is enough, and finding it spares reading most of cuFFT.
+            sample, newest = binary.embedded_sample, device.under(device.knowledge.drivers[-1])
+            if Fit.NATIVE in dict(islice(_fits(sample, newest), 1)):
+                return sample
+        if binary.embedded.first_with_kernels:
+            return binary.embedded
+    return binary
+
+
 def runtime_of(binary: Binary, device: Device) -> Version | None:
     """The CUDA version that the driver must serve. From 11 on, libcudart's name gives only the major."""
     built = binary.toolkit
-    if built is None and binary.format in ("program", "library", "object") and binary.first_with_kernels:
+    if built is None and binary.format in _LINKED_TO_RUNTIME and binary.first_with_kernels:
         versions = [code.ptx_version for code in binary.first_with_kernels.codes if code.ptx_version]
         built = device.knowledge.toolkit_of_ptx(max(versions)) if versions else None
     return max(filter(None, (built, binary.runtime)), default=None)
@@ -59,15 +80,21 @@ def runtime_of(binary: Binary, device: Device) -> Version | None:
 
 def _judge(binary: Binary, device: Device, library: Library | None) -> Judgement:
     if binary.first_with_kernels is None:
-        return Judgement("no-gpu-code")
+        has_kernels = binary.data and binary.embedded.first_with_kernels
+        return _judge(binary.embedded, device, library) if has_kernels else Judgement("no-gpu-code")
     runtime = runtime_of(binary, device)
     whole = driver_fit(runtime, device)
     if whole is Fit.NEWER_GPU:
         return Judgement("unknown", {whole: []}, runtime=runtime)
-    groups = _with_kernels(_units_by_fit(binary, device), device, binary.toolkit)
     # NVIDIA's libraries have units for each GPU and pick among them, so the best one decides.
-    self_dispatching = library is not None and bool(library.nvidia_name)
-    fits = dict([next(groups, (Fit.NO_CODE, list(binary.units)))] if self_dispatching else groups)
+    if library and library.nvidia_name:
+        fits = dict([next(_fits(binary, device), (Fit.NO_CODE, list(binary.units)))])
+    elif binary.hides_code:
+        fits = _without_alternatives(binary, device)
+    else:
+        fits = dict(_fits(binary, device))
+        for fit, units in _without_alternatives(binary.embedded_containers, device).items():
+            fits[fit] = fits.get(fit, []) + units
     specialised = _excuse_specialised(fits, binary, per_gpu=library is not None and library.per_gpu)
     verdict = _verdict(fits)
     causes = dict(fits)
@@ -105,6 +132,24 @@ def _verdict(fits: Iterable[Fit]) -> Verdict:
         if worst.launches
         else "unknown"
     )
+
+
+def _fits(binary: Binary, device: Device) -> Iterator[tuple[Fit, list[Unit]]]:
+    return _with_kernels(_units_by_fit(binary, device), device, binary.toolkit)
+
+
+def _without_alternatives(embedded: Binary, device: Device) -> dict[Fit, list[Unit]]:
+    """A file that loads its code by itself takes, of several units with the same kernels, the best one."""
+    fits: dict[Fit, list[Unit]] = {}
+    served: set[str] = set()
+    for fit, units in _fits(embedded, device):
+        if len(embedded.units) > _MOST_COMPARED:
+            return {fit: units}
+        with_kernels = [unit for unit in units if unit.may_have_kernels]
+        if left := [unit for unit in with_kernels if not (unit.kernels and served.issuperset(unit.kernels))]:
+            fits[fit] = left
+        served.update(name for unit in left for name in unit.kernels)
+    return fits
 
 
 def _units_by_fit(binary: Binary, device: Device) -> dict[Fit, list[Unit]]:
@@ -168,7 +213,9 @@ def _excuse_specialised(fits: dict[Fit, list[Unit]], binary: Binary, per_gpu: bo
     widest = max(map(_generations, binary.by_codes))
 
     def is_specialised(unit: Unit) -> bool:
-        if binary.format == "library" and only_specific_targets(unit.codes):
+        if unit.bare or (
+            binary.format in ("library", "static-library") and only_specific_targets(unit.codes)
+        ):
             return True
         if per_gpu:
             return _generations(unit.codes) < widest
