@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from functools import cache
 from typing import NamedTuple
 
 from cudafit.formats.source import Source
@@ -61,7 +62,7 @@ class Dynamic:
 
     def layout(self, fields: str) -> struct.Struct:
         """`W` stands for a word of the file's own width."""
-        return struct.Struct(self.abi.order + fields.replace("W", "Q" if self.abi.wide else "I"))
+        return _layout(self.abi.order, self.abi.wide, fields)
 
     def _entries(self, offset: int, size: int) -> list[tuple[int, int]]:
         row = self.layout("WW")
@@ -103,6 +104,11 @@ class Dynamic:
 
     def _named(self, tag: int) -> str:
         return self.string(self.tags[tag]) if tag in self.tags else ""
+
+
+@cache
+def _layout(order: str, wide: bool, fields: str) -> struct.Struct:
+    return struct.Struct(order + fields.replace("W", "Q" if wide else "I"))
 
 
 def _text(data: bytes) -> str:

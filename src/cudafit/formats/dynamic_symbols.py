@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from cudafit.formats.dynamic import MAX_ENTRIES, STRINGS, STRINGS_SIZE, Dynamic
@@ -20,6 +21,9 @@ _RELA, _RELA_SIZE, _REL, _REL_SIZE, _PLT, _PLT_SIZE, _PLT_KIND = 7, 8, 17, 18, 2
 _GLOBAL, _HIDDEN, _WEAK_VERSION = 1, 0x8000, 2
 # Indexes 0 and 1 stand for no version. A symbol that asks for none may also take the oldest, which is 2.
 _NO_VERSION, _OLDEST_VERSION = 1, 2
+_NAME_START = 256
+# The place of its name, its binding and type, its section and its address.
+_Symbol = tuple[int, int, int, int]
 
 
 class Need(NamedTuple):
@@ -34,13 +38,6 @@ class Import(NamedTuple):
     name: bytes
     need: Need | None = None
     number: int = 0
-
-
-class _Symbol(NamedTuple):
-    name: int
-    binding: int
-    defined: bool
-    address: int
 
 
 class _GnuHash(NamedTuple):
@@ -103,28 +100,27 @@ class Symbols:
         return _GnuHash(first, self._file.at(buckets_at, 4 * count), buckets_at + 4 * count)
 
     def _symbols(self, start: int, count: int) -> Iterator[_Symbol]:
+        if _SYMBOLS not in self._tags:
+            return iter(())
         size = self._row.size
-        data = (
-            self._file.at(self._tags[_SYMBOLS] + start * size, count * size)
-            if _SYMBOLS in self._tags
-            else b""
-        )
-        rows = self._row.iter_unpack(data)
-        if self._file.abi.wide:
-            return (_Symbol(name, info >> 4, section != 0, value) for name, info, section, value in rows)
-        return (_Symbol(name, info >> 4, section != 0, value) for name, value, info, section in rows)
+        rows = self._row.iter_unpack(self._file.at(self._tags[_SYMBOLS] + start * size, count * size))
+        return rows if self._file.abi.wide else map(itemgetter(0, 2, 3, 1), rows)
 
-    def _named(self, count: int, defined: bool) -> Iterator[tuple[int, bytes, _Symbol]]:
+    def _named(
+        self, count: int, defined: bool, wanted: re.Pattern[bytes] | None = None
+    ) -> Iterator[tuple[int, bytes, int]]:
+        """The number, name and address of each definition, or of each import that is not weak."""
         strings = self._file.at(self._tags.get(STRINGS, 0), self._tags.get(STRINGS_SIZE, 0))
         # Names may share their ends, but a file must not make a few bytes stand for gigabytes.
         budget = 8 * len(strings) + 65536
-        for index, symbol in enumerate(self._symbols(0, count)):
-            if symbol.defined == defined and symbol.binding:
-                end = strings.find(b"\0", symbol.name)
-                budget -= end - symbol.name
+        for index, (start, kind, section, address) in enumerate(self._symbols(0, count)):
+            counts = section and kind >> 4 if defined else not section and kind >> 4 == _GLOBAL
+            if counts and (wanted is None or wanted.match(strings, start, start + _NAME_START)):
+                end = strings.find(b"\0", start)
+                budget -= end - start
                 if end < 0 or budget < 0:
                     raise DamagedError("is damaged: the names of its symbols are invalid")
-                yield index, strings[symbol.name : end], symbol
+                yield index, strings[start:end], address
 
     def _count_with_imports(self) -> int:
         """The GNU table leaves a library's imports before its first entry, if it has an entry at all."""
@@ -133,18 +129,17 @@ class Symbols:
         return max(self._relocated(lazy=False) | self._relocated(lazy=True), default=0) + 1
 
     def imports(self, wanted: re.Pattern[bytes] | None = None) -> list[Import]:
-        """Weak symbols are left out, because they may stay undefined."""
+        """Those whose names start as `wanted`. Weak ones are left out, because they may stay undefined."""
         count = self._count_with_imports()
         versions = (
             self._file.at(self._tags[_VERSYM], 2 * count) if _VERSYM in self._tags else bytes(2 * count)
         )
         half, found = self._file.layout("H"), list[Import]()
-        for index, name, symbol in self._named(count, defined=False):
-            if symbol.binding == _GLOBAL and (wanted is None or wanted.match(name)):
-                need = self.needs.get(half.unpack_from(versions, 2 * index)[0] & ~_HIDDEN)
-                found.append(Import(name, need, index))
-                if len(found) > MAX_IMPORTS:
-                    raise DamagedError(f"imports over {MAX_IMPORTS:,} symbols, which is the limit")
+        for index, name, _ in self._named(count, False, wanted):
+            need = self.needs.get(half.unpack_from(versions, 2 * index)[0] & ~_HIDDEN)
+            found.append(Import(name, need, index))
+            if len(found) > MAX_IMPORTS:
+                raise DamagedError(f"imports over {MAX_IMPORTS:,} symbols, which is the limit")
         return found
 
     def _relocated(self, lazy: bool) -> set[int]:
@@ -172,15 +167,15 @@ class Symbols:
         return self._relocated(lazy=True)
 
     @cached_property
-    def _by_name(self) -> dict[bytes, list[tuple[int, _Symbol]]]:
+    def _by_name(self) -> dict[bytes, list[tuple[int, int]]]:
         """For files from before the GNU table, which are small."""
         count = self._file.unpack("II", self._tags[_HASH])[1] if _HASH in self._tags else 0
-        exports: dict[bytes, list[tuple[int, _Symbol]]] = {}
-        for index, name, symbol in self._named(count, defined=True):
-            exports.setdefault(name, []).append((index, symbol))
+        exports: dict[bytes, list[tuple[int, int]]] = {}
+        for index, name, address in self._named(count, defined=True):
+            exports.setdefault(name, []).append((index, address))
         return exports
 
-    def _exports(self, name: bytes) -> Iterator[tuple[int, _Symbol]]:
+    def _exports(self, name: bytes) -> Iterator[tuple[int, int]]:
         table = self._hash
         if table is None:
             yield from self._by_name.get(name, ())
@@ -192,10 +187,10 @@ class Symbols:
         chain = self._file.up_to(table.chains_at + 4 * (start - table.first), 4 * MAX_CHAIN)
         for index, (value,) in enumerate(self._word.iter_unpack(chain[: len(chain) // 4 * 4]), start):
             if value | 1 == wanted | 1:
-                for symbol in self._symbols(index, 1):
-                    stored = self._file.up_to(self._tags.get(STRINGS, 0) + symbol.name, len(name) + 1)
-                    if symbol.defined and symbol.binding and stored == name + b"\0":
-                        yield index, symbol
+                for at, kind, section, address in self._symbols(index, 1):
+                    stored = self._file.up_to(self._tags.get(STRINGS, 0) + at, len(name) + 1)
+                    if section and kind >> 4 and stored == name + b"\0":
+                        yield index, address
             if value & 1:
                 return
         raise DamagedError(f"is damaged: a chain of its hash table does not end within {MAX_CHAIN} symbols")
@@ -221,7 +216,7 @@ class Symbols:
     def contents(self, name: str, size: int) -> bytes:
         """The first bytes of an exported variable or function, or nothing."""
         found = next(self._exports(name.encode()), None)
-        return self._file.up_to(found[1].address, size) if found else b""
+        return self._file.up_to(found[1], size) if found else b""
 
     def returned_constant(self, name: str) -> int | None:
         """The number that an x86 function returns, if it does nothing else."""

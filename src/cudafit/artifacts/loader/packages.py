@@ -11,16 +11,16 @@ from functools import cached_property
 from cudafit.artifacts.loader.account import Accountant, listing
 from cudafit.artifacts.loader.binaries import has_all_at_hand, started
 from cudafit.artifacts.loader.files import SharedFile
-from cudafit.artifacts.loader.process import Process, Undefined
+from cudafit.artifacts.loader.process import Fault, Process, Undefined
 from cudafit.artifacts.loader.search import Search
 from cudafit.artifacts.loader.selection import extension_imports, nvidia_imports
 from cudafit.artifacts.loader.torch_import import import_torch
 from cudafit.artifacts.ownership import Owners
-from cudafit.knowledge.library_names import LISTED_LIBRARY, NVIDIA_LIBRARY, TORCH_LIBRARY
+from cudafit.knowledge.library_names import LISTED_LIBRARY, NVIDIA_LIBRARY, TORCH_LIBRARY, TORCH_SYMBOL
 from cudafit.model.environment import Environment, Package
 from cudafit.model.loading import Load, TorchFacts
 
-_CXX11 = re.compile(rb".*(__cxx11|B5cxx11)")
+_CXX11 = re.compile(rb"[^\0]*(__cxx11|B5cxx11)")
 _WHEEL_FOLDER = re.compile(r"/nvidia/\w+/lib")
 
 
@@ -32,9 +32,11 @@ class Library:
     file: SharedFile
     units: int
 
-    @property
+    @cached_property
     def extends_torch(self) -> bool:
-        return any(map(TORCH_LIBRARY.match, self.file.dynamic.needed))
+        """Extensions for old releases name none of PyTorch's libraries, which were then loaded for all."""
+        named = any(map(TORCH_LIBRARY.match, self.file.dynamic.needed))
+        return named or bool(self.units and self.file.imports(TORCH_SYMBOL))
 
     @property
     def reaches_wheels(self) -> bool:
@@ -126,17 +128,10 @@ class Packages:
         hosts = [self.python] * (not (library.extends_torch and self._imported))
         for host in [*hosts, *([self._imported[0]] if self._imported else [])]:
             process = host.fork()
-            faults = process.open(library.path, extension_imports)
-            if undefined := [fault.symbol for fault in faults if isinstance(fault, Undefined)]:
-                # The package may first open another of its libraries for all to see.
-                top = self._top(library.path)
-                for sibling in (
-                    each for each in every if each.file not in process.loaded and self._top(each.path) == top
-                ):
-                    undefined = sibling.file.lacking(undefined)
-                faults = [
-                    each for each in faults if not isinstance(each, Undefined) or each.symbol in undefined
-                ]
+            faults = process.open(
+                library.path, extension_imports if library.extends_torch else nvidia_imports
+            )
+            faults = self._unexcused(faults, library, process, every)
             load = Load(self._subject(library, package), "likely", package if package.name else None)
             self._accountant.account(load, process, faults, host)
             if not load.fails:
@@ -153,6 +148,23 @@ class Packages:
         if any(each.of_torch for each in load.mismatches):
             load.cxx11_abi = _other_abi(library.file, process, load)
         return load
+
+    def _unexcused(
+        self, faults: list[Fault], library: Library, process: Process, every: Sequence[Library]
+    ) -> list[Fault]:
+        """The package may first open PyTorch's libraries, or another of its own, for all to see."""
+        undefined = [fault.symbol for fault in faults if isinstance(fault, Undefined)]
+        if not undefined:
+            return faults
+        top = self._top(library.path)
+        own = [each.file for each in every if self._top(each.path) == top]
+        for file in [
+            *own,
+            *(file for file, each in process.loaded.items() if TORCH_LIBRARY.match(each.name)),
+        ]:
+            undefined = file.lacking(undefined)
+        left = set(undefined)
+        return [each for each in faults if not isinstance(each, Undefined) or each.symbol in left]
 
     def _top(self, path: str) -> str:
         site = self._owners.site_of(path)

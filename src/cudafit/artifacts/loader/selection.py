@@ -11,7 +11,6 @@ from cudafit.knowledge.library_names import (
     NVIDIA_LIBRARY,
     NVIDIA_SYMBOL,
     SYSTEM_VERSION,
-    TORCH_LIBRARY,
     TORCH_SYMBOL,
 )
 
@@ -39,5 +38,4 @@ def nvidia_imports(user: Loaded) -> list[Import]:
 
 
 def extension_imports(user: Loaded) -> list[Import]:
-    uses_torch = any(map(TORCH_LIBRARY.match, user.file.dynamic.needed))
-    return user.file.imports(_NVIDIA_OR_TORCH) if uses_torch else nvidia_imports(user)
+    return all_imports(user) if NVIDIA_LIBRARY.match(user.name) else user.file.imports(_NVIDIA_OR_TORCH)
