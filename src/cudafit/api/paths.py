@@ -1,4 +1,4 @@
-"""Opens a path as what it is: a file, a folder or a Python environment."""
+"""Opens a path as what it is: a file, a package, an image, a folder or a Python environment."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from cudafit.api.target import PathName
-from cudafit.artifacts.scan import Progress, scan_environment, scan_file, scan_folder
+from cudafit.artifacts.scan import Progress, scan_environment, scan_file, scan_folder, scan_unpacked
 from cudafit.machine.host import Host
 from cudafit.machine.python_env import environment_around, environment_at
 from cudafit.model.code import Artifact
@@ -16,7 +16,9 @@ def open_path(given: PathName, host: Host, progress: Progress | None) -> Artifac
     path = os.fspath(given)
     absolute = Path(os.path.abspath(path))
     if not os.path.isdir(path):
-        return scan_file(path, environment_around(absolute))
+        return scan_file(path, environment_around(absolute), progress)
+    if unpacked := scan_unpacked(path):
+        return unpacked
     if environment := environment_at(absolute, host):
         return scan_environment(path, environment, progress, whole_prefix=True)
     return scan_folder(path, environment_around(absolute), progress)

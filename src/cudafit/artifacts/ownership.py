@@ -16,11 +16,16 @@ from cudafit.model.environment import Environment, Package
 _CODE_SUFFIX = re.compile(r'\.(?:so[.\d]*|pyd|dll|cubin|fatbin|ptx)(?=[",])')
 
 
-def _listed_code(text: str) -> Iterator[str]:
+def listed_code(text: str) -> Iterator[str]:
     """Searches for the suffix first: matching each of torch's 12,000 lines from its start is slow."""
     for suffix in _CODE_SUFFIX.finditer(text):
         line = text[text.rfind("\n", 0, suffix.start()) + 1 : suffix.end()]
         yield line.rpartition('"')[2]
+
+
+def is_cuda_library(path: str, package: Package) -> bool:
+    is_cuda = package.name.startswith("nvidia-") or "cuda" in os.path.basename(path)
+    return is_cuda and BINARY_NAME.search(path) is not None
 
 
 class Owners:
@@ -41,7 +46,7 @@ class Owners:
         return {
             os.path.normpath(record.parent.parent / name): package
             for _, record, text, package in sorted(records)
-            for name in _listed_code(text)
+            for name in listed_code(text)
         }
 
     def of(self, path: str) -> Package | None:
@@ -76,7 +81,6 @@ class Owners:
             path
             for path, package in self._recorded.items()
             if package.record.endswith("RECORD")
-            and BINARY_NAME.search(path)
-            and (package.name.startswith("nvidia-") or "cuda" in os.path.basename(path))
+            and is_cuda_library(path, package)
             and not os.path.lexists(path)
         ]

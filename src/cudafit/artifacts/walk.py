@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from cudafit.formats.binary import BINARY_NAME
-from cudafit.model.code import Unreadable
+from cudafit.model.code import Binary, Member, Unreadable
+from cudafit.model.errors import DamagedError
 
+# Called with how much has been read, the total and the next file's name.
+Progress = Callable[[int, int, str], None]
 Skip = Callable[[os.DirEntry[str]], bool]
 # Opening every file of an environment would take longer than all the rest.
 _TEXT = "c cc cfg cmake cpp cs css csv cu cuh d h hh hpp htm html in inc inl ini ipynb java jinja js json md"
@@ -15,6 +20,34 @@ _MORE_TEXT = "pem proto pxd pxi py pyi pyx rst sh svg toml ts txt typed xml yaml
 _DATA = "jpeg jpg mo npy npz pb pdf pkl png pt pth pyc safetensors ttf weights"
 _NEVER_CODE = frozenset(f"{_TEXT} {_MORE_TEXT} {_DATA}".split())
 _SKIPPED_FOLDERS = ("__pycache__", ".git", ".hg", ".svn", ".dist-info", "conda-meta")
+
+
+def is_never_code(path: str) -> bool:
+    stem, _, suffix = path.rpartition("/")[2].rpartition(".")
+    return bool(stem) and suffix in _NEVER_CODE
+
+
+def is_skipped_folder(path: str) -> bool:
+    """Whether it is, or lies in, a folder that the walk does not enter."""
+    return any(part.endswith(_SKIPPED_FOLDERS) for part in path.split("/"))
+
+
+def promises_code(name: str) -> bool:
+    """Such as libk.so, or libk.so.gz for a program to unpack when it first runs."""
+    return BINARY_NAME.search(re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", name)) is not None
+
+
+def may_hold_code(binary: Binary) -> bool:
+    """This may search its data. Damage there is reported by the verdict, when it meets the same bytes."""
+    with suppress(DamagedError):
+        return bool(binary.units or binary.opaque or binary.embedded_sample.units or binary.embedded.units)
+    return True
+
+
+def without_mere_loaders(members: list[Member]) -> list[Member]:
+    """Beside device code, a package's call to the driver's loader is for that code or for NVRTC's."""
+    kept = [each for each in members if not (each.package and each.binary.hides_code and each.binary.opaque)]
+    return kept or members
 
 
 def candidates(roots: Iterable[tuple[str, Skip | None]]) -> Iterator[str | Unreadable]:

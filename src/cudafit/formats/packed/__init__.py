@@ -1,0 +1,1 @@
+"""Archives and compressed streams, read where they lie. See docs/packages.md."""
