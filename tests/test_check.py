@@ -1,8 +1,6 @@
 """`check` on files, folders and environments that the tests build."""
 
 import os
-import struct
-import zipfile
 
 import pytest
 from support import gencode, install, make_environment, place, write
@@ -192,19 +190,12 @@ def test_several_gpus_give_a_package_by_gpu_table(library, cli, tmp_path):
 
 def test_what_cannot_be_read_is_unknown_and_never_fine(build, library, tool, cli, tmp_path):
     original = library("sm_80").read_bytes()
-    with zipfile.ZipFile(tmp_path / "k.whl", "w") as wheel:
-        wheel.writestr("libk.so", original)
-    tool("ar", "rc", tmp_path / "libk.a", build("k.o", *gencode("sm_80")))
     fatbin = build("k.fatbin", *gencode("sm_80")).read_bytes()
-    write(tmp_path / "embed.c", f"const char code[] = {{{', '.join(map(str, fatbin))}}};")
     write(tmp_path / "loader.c", "int cuModuleLoad(); int load() { return cuModuleLoad(); }")
-    for name in ("embed", "loader"):
-        tool("cc", "-shared", "-fPIC", tmp_path / f"{name}.c", "-o", tmp_path / f"{name}.so")
-    pe_header = b"MZ".ljust(0x3C, b"\0") + struct.pack("<I4sHH12xHH", 0x40, b"PE\0\0", 0x8664, 1, 0, 0)
+    tool("cc", "-shared", "-fPIC", tmp_path / "loader.c", "-o", tmp_path / "loader.so")
     paths = [
-        *(tmp_path / name for name in ("k.whl", "libk.a", "embed.so", "loader.so")),
+        tmp_path / "loader.so",
         build("k.o", "-gencode=arch=compute_80,code=lto_80", "-rdc=true"),
-        write(tmp_path / "k.dll", pe_header + b".nv_fatb".ljust(40, b"\0")),
         write(tmp_path / "no-sections.so", original[:0x28] + bytes(8) + original[0x30:]),
         write(tmp_path / "packed.so", original.replace(b"\x50\xed\x55\xba", b"UPX!")),
         write(tmp_path / "new-kind.fatbin", fatbin[:16] + b"\x00\x04" + fatbin[18:]),

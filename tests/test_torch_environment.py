@@ -7,6 +7,8 @@ import pytest
 from support import DATA, TOOLKIT, TORCH, gencode, install, make_environment, write
 
 import cudafit
+from cudafit.api.inspect import inspect
+from cudafit.formats.source import FileSource
 
 SITE = next(TORCH.glob("lib/python*/site-packages"), TORCH)
 
@@ -110,6 +112,41 @@ def test_counts_equal_what_cuobjdump_listed(cli):
         assert (file["cubin"], file["ptx"]) == ({k: v for k, v in expected.items() if v}, record["ptx"]), (
             record["path"]
         )
+
+
+def test_cuffts_code_is_found_in_its_data(cli):
+    cufft = SITE / "nvidia/cu13/lib/libcufft.so.12"
+    (file,) = cli("inspect", cufft, "--json").json["files"]
+    assert (file["cubin"], file["embedded"]["units"]) == ({"sm_75": 1}, 23_983)
+    result = cli("check", cufft, "--gpu=H100", "--gpu=V100", "--json")
+    assert (result.verdicts, result.codes("error")) == (["runs", "fails"], ["gpu-too-old-for-library"])
+    assert result.json["verdicts"][0]["oldest_driver"] == "580"
+
+
+@pytest.mark.parametrize(
+    ("function", "path", "options", "most"),
+    [
+        (inspect, [SITE / "torch/lib/libtorch_cuda.so"], {}, 16 << 20),
+        (cudafit.doctor, TORCH, {"gpu": "H100"}, 128 << 20),
+        (cudafit.doctor, TORCH, {"gpu": "GTX 1080"}, 128 << 20),
+    ],
+)
+def test_only_a_small_share_of_the_files_is_read(function, path, options, most, monkeypatch):
+    sizes, read = [], FileSource.read
+    monkeypatch.setattr(FileSource, "read", lambda *given: sizes.append(given[2]) or read(*given))
+    function(path, **options)
+    assert 0 < sum(sizes) < most
+
+
+def test_the_counts_of_static_libraries_equal_what_cuobjdump_listed(cli):
+    paths = [SITE / "nvidia/nvshmem/lib/libnvshmem_device.a", SITE / "nvidia/cu13/lib/libcudadevrt.a"]
+    nvshmem, runtime = cli("inspect", *paths, "--json").json["files"]
+    assert nvshmem["cubin"] == {f"sm_{number}": 2 for number in (75, 80, 89, 90, 100, 120)}
+    assert (nvshmem["ptx"], sum(runtime["cubin"].values()), runtime["ptx"]) == (
+        {"sm_120": 2},
+        10,
+        {"sm_121": 1},
+    )
 
 
 @pytest.mark.parametrize(

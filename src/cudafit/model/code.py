@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
@@ -177,7 +177,11 @@ class Binary:
     def _holding(self, units: tuple[Unit, ...]) -> Binary:
         # cuFFT keeps LTO-IR for users' callbacks. Beside loadable code it counts for nothing.
         loadable = tuple(unit for unit in units if any(i.code.kind is not Kind.LTO for i in unit.images))
-        return replace(self, units=loadable or units, relocatable=(), hides_code=True, data=None)
+        runtime = self.runtime
+        if units and self.units and not self.first_with_kernels and (stub := self.units[0].contents):
+            # Its code may come from several toolkits. The empty unit comes from the one that linked it.
+            runtime = max(filter(None, (runtime, stub.toolkit)), default=None)
+        return Binary(self.path, self.format, loadable or units, runtime=runtime, hides_code=True)
 
     @cached_property
     def by_codes(self) -> dict[frozenset[Code], list[Unit]]:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 
 from cudafit.knowledge.rows import Library
 from cudafit.model.code import Binary, Code, Unit, cheapest_first
@@ -59,14 +58,19 @@ def with_its_kernels(binary: Binary, device: Device, library: Library | None) ->
     with suppress(DamagedError):
         if binary.opaque or binary.first_with_kernels:
             return binary
-        if library and library.nvidia_name:
-            # One unit that fits is enough, and finding it spares reading most of cuFFT.
-            sample, newest = binary.embedded_sample, device.under(device.knowledge.drivers[-1])
-            if Fit.NATIVE in dict(islice(_fits(sample, newest), 1)):
-                return sample
+        if library and library.nvidia_name and _sample_decides(binary.embedded_sample, device):
+            return binary.embedded_sample
         if binary.embedded.first_with_kernels:
             return binary.embedded
     return binary
+
+
+def _sample_decides(sample: Binary, device: Device) -> bool:
+    """That spares reading most of cuFFT. One fitting unit is enough, and a dropped GPU has none."""
+    best, _ = next(_fits(sample, device.under(device.knowledge.drivers[-1])), (None, None))
+    last = device.architecture.last_toolkit if device.architecture else None
+    dropped = last is not None and sample.runtime is not None and sample.runtime.major > last.major
+    return best is Fit.NATIVE or (best is Fit.NO_CODE and dropped)
 
 
 def runtime_of(binary: Binary, device: Device) -> Version | None:
