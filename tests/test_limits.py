@@ -56,6 +56,14 @@ def overlapping():
     return elf([(0, 3, 0, 12), *[(1, 1, 12, len(code))] * 10_000], b"\0.nv_fatbin\0" + code)
 
 
+def false_cubins(count):
+    """Each header claims all that follows it."""
+    heads = (
+        struct.pack("<8s32xQ10xHH2x", b"\x7fELF\2\1\1\x41", 64 * left, 64, 1) for left in range(count, 0, -1)
+    )
+    return b"".join(heads) + bytes(64)
+
+
 # Each gives a file's first bytes, the size that it is stretched to, and the words of its refusal.
 PAST_THE_LIMITS = {
     "declared size": lambda: (container(entry(b"x" * 8, ZSTD, 1 << 40)), 0, "limit of 1 GiB"),
@@ -67,8 +75,9 @@ PAST_THE_LIMITS = {
         "limit of 500 to 1",
     ),
     "embedded bomb": lambda: (image({".rdata": container(entry(b"x" * 99, ZSTD, GIB))}), 0, "500 to 1"),
+    "false cubins": lambda: (image({".rdata": false_cubins(100_000)}), 0, "limit of 500,000 pieces"),
     "entries": lambda: (container(entry() * 500_001), 0, "limit of 500,000 pieces"),
-    "group": lambda: (container(entry(kind=256)), 0, "is truncated"),
+    "group": lambda: (container(entry(kind=256)), 0, "limit of 500,000 pieces"),
     "sections": lambda: (elf([(0, 3, 0, 1)], b"\0", 15_000_000), GIB, "limit of 500,000 sections"),
     "big object": lambda: (
         coff_object({".text": b""}, big=True)[:44] + struct.pack("<III", 25_000_000, 0, 0),

@@ -133,7 +133,13 @@ def test_cuffts_code_is_found_in_its_data(cli):
 )
 def test_only_a_small_share_of_the_files_is_read(function, path, options, most, monkeypatch):
     sizes, read = [], FileSource.read
-    monkeypatch.setattr(FileSource, "read", lambda *given: sizes.append(given[2]) or read(*given))
+
+    def counted(source, offset, size):
+        with source.opened():
+            sizes.append(size)
+            return read(source, offset, size)
+
+    monkeypatch.setattr(FileSource, "read", counted)
     function(path, **options)
     assert 0 < sum(sizes) < most
 

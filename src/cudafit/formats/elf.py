@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from cudafit.formats.source import MAX_COUNT, Source, require_count, require_range
+from cudafit.formats.source import MAX_COUNT, Slice, Source, require_count, require_range
 from cudafit.model.errors import DamagedError
 
 MAGIC = b"\x7fELF"
@@ -17,6 +17,7 @@ TYPE_OBJECT, TYPE_PROGRAM = 1, 2
 _SYMTAB, _STRTAB, _DYNAMIC = 2, 3, 6
 PROGBITS = 1
 _NEEDED = 1
+_MOST_NEEDED, _MAX_PATH = 4096, 4096
 _MAX_NAME_BYTES = 256 << 20
 
 
@@ -93,14 +94,14 @@ class Elf:
         section = next((section for section in self.sections if section.name == name), None)
         return self.source.read(section.offset, section.size) if section else b""
 
-    def _table(self, kind: int, layout: str) -> tuple[Iterator[tuple[int, ...]], bytes]:
+    def _table(self, kind: int, layout: str) -> tuple[Iterator[tuple[int, ...]], Source]:
         """The rows of the section of this kind, and the strings that they point into."""
         section = next((section for section in self.sections if section.type == kind), None)
         if section is None or section.link >= len(self.sections):
-            return iter(()), b""
+            return iter(()), self.source
         row, strings = self._struct(layout), self.sections[section.link]
         data = self.source.read(section.offset, section.size - section.size % row.size)
-        return row.iter_unpack(data), self.source.read(strings.offset, strings.size)
+        return row.iter_unpack(data), Slice(self.source, strings.offset, strings.size)
 
     def functions(self) -> Iterator[Symbol]:
         """The functions that the symbol table defines."""
@@ -108,12 +109,15 @@ class Elf:
         defined = (row for row in rows if row[1] & 0xF == 2 and row[3])
         functions = list(islice(defined, MAX_COUNT + 1))
         require_count(len(functions), "functions")
-        return map(Symbol, _names(strings, (row[0] for row in functions)), (row[2] for row in functions))
+        names = _names(strings.read(0, strings.size) if functions else b"", (row[0] for row in functions))
+        return map(Symbol, names, (row[2] for row in functions))
 
     def needed(self) -> list[str]:
         """The libraries that the file needs."""
         rows, strings = self._table(_DYNAMIC, "WW")
-        return list(_names(strings, (at for tag, at in rows if tag == _NEEDED)))
+        starts = islice((at for tag, at in rows if tag == _NEEDED and at < strings.size), _MOST_NEEDED)
+        # The symbols' names share this table, and run to megabytes.
+        return [c_string(strings.read(at, min(_MAX_PATH, strings.size - at)), 0) for at in starts]
 
     @cached_property
     def _relocations(self) -> bytes:

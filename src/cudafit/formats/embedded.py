@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
@@ -134,10 +135,13 @@ class _Search:
         header = _CUBIN_HEADER.unpack(self.read(at, _CUBIN_HEADER.size))
         segments_at, sections_at, segment_size, segments, section_size, sections = header
         size = max(segments_at + segment_size * segments, sections_at + section_size * sections)
-        self._budget.spend(sections // 64)
-        file = elf.Elf(Slice(self, at, size))
-        target = cubin.read_target(file) if file.machine == elf.MACHINE_CUDA and sections else None
+        part, target = Slice(self, at, size), None
+        with suppress(DamagedError):
+            file = elf.Elf(part) if sections else None
+            target = cubin.read_target(file) if file and file.machine == elf.MACHINE_CUDA else None
         if target is None:
+            # The search goes on inside it, so false headers could make it read the same bytes without end.
+            self._budget.spend(size >> 10)
             return None, at + 1
         image = fatbin.stored_image(_cubin_code(target), self, at, size)
         return Unit((image,), bare=True), at + size
