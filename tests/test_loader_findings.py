@@ -221,6 +221,20 @@ def test_what_is_not_for_this_machine_or_not_for_cuda_is_left_alone(told, build,
     assert told("check", main) == []
 
 
+def test_folders_with_odd_names(told, cli, tmp_path, monkeypatch):
+    folder = tmp_path / "caf\udce9 \x1b[2J$(x)"
+    needs = [library(tmp_path / "libcudart.so.12"), library(tmp_path / "libnccl.so.2")]
+    main = program(tmp_path / "main", [], needs, runpath=str(folder))
+    place(needs[0], folder / needs[0].name)
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{folder}/empty")
+    place(needs[1], folder / "lib" / needs[1].name)
+    monkeypatch.setenv("CUDA_HOME", str(folder))
+    (finding,) = told("check", main)
+    assert finding["message"].endswith("does not find libnccl.so.2.")
+    assert len(shlex.split(finding["remedies"][0]["command"])) == 2
+    assert "\x1b" not in cli("check", main).out
+
+
 def test_a_stub_on_the_path(told, tmp_path, monkeypatch):
     stub = library(tmp_path / "lib/libcuda.so.1", source="int cuInit() { return 34; }", flags=["-O2"])
     monkeypatch.setenv("LD_LIBRARY_PATH", f"/opt:{stub.parent}")

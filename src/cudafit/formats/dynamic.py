@@ -112,4 +112,4 @@ def _layout(order: str, wide: bool, fields: str) -> struct.Struct:
 
 
 def _text(data: bytes) -> str:
-    return data.partition(b"\0")[0].decode(errors="replace")
+    return data.partition(b"\0")[0].decode(errors="surrogateescape")

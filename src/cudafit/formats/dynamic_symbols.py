@@ -21,7 +21,7 @@ _RELA, _RELA_SIZE, _REL, _REL_SIZE, _PLT, _PLT_SIZE, _PLT_KIND = 7, 8, 17, 18, 2
 _GLOBAL, _HIDDEN, _WEAK_VERSION = 1, 0x8000, 2
 # Indexes 0 and 1 stand for no version. A symbol that asks for none may also take the oldest, which is 2.
 _NO_VERSION, _OLDEST_VERSION = 1, 2
-_NAME_START = 256
+_NAME_START, _CHAIN_STEP = 256, 64
 # The place of its name, its binding and type, its section and its address.
 _Symbol = tuple[int, int, int, int]
 
@@ -184,15 +184,21 @@ class Symbols:
         start = self._word.unpack_from(table.buckets, wanted % count * 4)[0] if count else 0
         if not start or start < table.first:
             return
-        chain = self._file.up_to(table.chains_at + 4 * (start - table.first), 4 * MAX_CHAIN)
-        for index, (value,) in enumerate(self._word.iter_unpack(chain[: len(chain) // 4 * 4]), start):
+        for index, value in enumerate(self._chain(table.chains_at + 4 * (start - table.first)), start):
             if value | 1 == wanted | 1:
                 for at, kind, section, address in self._symbols(index, 1):
                     stored = self._file.up_to(self._tags.get(STRINGS, 0) + at, len(name) + 1)
                     if section and kind >> 4 and stored == name + b"\0":
                         yield index, address
-            if value & 1:
-                return
+
+    def _chain(self, start: int) -> Iterator[int]:
+        """The hashes in one bucket. The last is odd."""
+        for address in range(start, start + 4 * MAX_CHAIN, _CHAIN_STEP):
+            data = self._file.up_to(address, _CHAIN_STEP)
+            for (value,) in self._word.iter_unpack(data[: len(data) // 4 * 4]):
+                yield value
+                if value & 1:
+                    return
         raise DamagedError(f"is damaged: a chain of its hash table does not end within {MAX_CHAIN} symbols")
 
     def defines(self, wanted: Import) -> bool:

@@ -41,4 +41,4 @@ def _string(data: bytes, start: int) -> str:
     end = data.find(b"\0", start, start + _MAX_PATH)
     if end < 0:
         raise DamagedError("is damaged: a name in it has no end")
-    return data[start:end].decode(errors="replace")
+    return data[start:end].decode(errors="surrogateescape")

@@ -19,6 +19,7 @@ from cudafit.formats.dynamic import read_abi
 from cudafit.formats.source import FileSource
 from cudafit.model.code import Artifact, Member
 from cudafit.model.environment import Environment
+from cudafit.model.errors import DamagedError
 from cudafit.model.loading import Loading
 
 _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK")
@@ -33,7 +34,11 @@ def survey(
     """`ambient` adds what other programs would get, where the artefact loads none of NVIDIA's libraries."""
     environment = artifact.environment if artifact else None
     loading = Loading(environment, {name: environ[name] for name in _VARIABLES if name in environ})
-    search = Search(root, environ, read_abi(FileSource(sys.executable)))
+    try:
+        search = Search(root, environ, read_abi(FileSource(sys.executable)))
+    except (DamagedError, OSError):
+        # A script stands in for Python, so nothing tells which files this machine can load.
+        return loading
     members = (
         [member for member in _on_disk(artifact) if search.files.usable(member.binary.path)]
         if artifact
