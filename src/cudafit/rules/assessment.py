@@ -129,7 +129,7 @@ def assess(artifact: Artifact, device: Device) -> Assessment:
 
 def _assess(artifact: Artifact, device: Device, alone: bool) -> Assessment:
     picked = list(picks(artifact, device))
-    unused = {member.name for pick in picked for member in pick.unused}
+    unused = {member.name for pick in picked for member in pick.unused} | _for_other_pythons(artifact)
     judged = [_judge_member(member, device) for member in artifact.members if member.name not in unused]
     judged += [Judged(pick.unused[0], Judgement("fails")) for pick in picked if pick.is_missing]
     judged = _without_leftovers(
@@ -143,6 +143,15 @@ def _assess(artifact: Artifact, device: Device, alone: bool) -> Assessment:
             item if readable and item.member.binary.opaque else replace(item, optional="") for item in judged
         ]
     return Assessment(artifact, device, judged, picked)
+
+
+def _for_other_pythons(artifact: Artifact) -> set[str]:
+    """Windows extensions that the environment's Python never imports."""
+    python = artifact.environment.version if artifact.environment and artifact.kind == "environment" else None
+    if python is None:
+        return set()
+    foreign = re.compile(rf"\.cp(?!{python.major}{python.minor}t?-)\d+t?-win\w+\.pyd$", re.IGNORECASE)
+    return {member.name for member in artifact.members if foreign.search(member.name)}
 
 
 def _judge_member(member: Member, device: Device) -> Judged:
