@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import islice
 
-from cudafit.formats.binary import unit_sources
+from cudafit.formats.host_symbols import unit_sources
 from cudafit.model.code import Binary, DebugInfo, Unit, cheapest_first
 from cudafit.model.report import FileCode, Finding, Remedy, Severity, UnitDebug
 from cudafit.rules.wording import counted, kernel_name, listed
 
 LEVELS: tuple[DebugInfo, ...] = ("none", "lines", "full")
-# A framework's library has thousands of units, and each must be unpacked to be named.
-MOST_NAMED = 20
+# Each unit must be unpacked to be named. In a framework's release build, naming some would tell nothing.
+MOST_NAMED, _FRAMEWORK_UNITS = 20, 150
 
 
 def debug_info(binary: Binary, wanted: DebugInfo | None = None) -> tuple[DebugInfo, list[UnitDebug]]:
@@ -20,6 +20,8 @@ def debug_info(binary: Binary, wanted: DebugInfo | None = None) -> tuple[DebugIn
     units = _compiled_units(binary)
     # Every unit with debug information records its source, so a release build is known without unpacking all.
     is_release = not any(unit.source and unit.contents and unit.contents.debug != "none" for unit in units)
+    if is_release and not wanted and len(units) > _FRAMEWORK_UNITS:
+        return "none", []
     working = (unit for unit in units if unit.kernels)
     found = {
         unit: unit.contents.debug

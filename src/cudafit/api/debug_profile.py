@@ -11,13 +11,14 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
-from cudafit.api.debug_tools import Notice, installed, run_tool, shell_status, why_not_runnable
+from cudafit.api.debug_tools import Notice, installed
 from cudafit.api.explain import explain_sightings
 from cudafit.api.log_file import search_log
 from cudafit.api.run import with_proof
 from cudafit.api.target import TargetOptions
 from cudafit.formats.kernel_times import kernel_times
 from cudafit.formats.log import BLOCK, LogSearch
+from cudafit.machine.child import run_child, why_not_runnable
 from cudafit.machine.debug_commands import ncu_command, nsys_command, table_commands
 from cudafit.model.errors import DamagedError, InputError
 from cudafit.model.faults import KernelTime, ProfileReport
@@ -64,9 +65,9 @@ def debug_profile(
     notice: Notice = lambda text: None,
 ) -> ProfileReport:
     """Without `tool`, it is nsys, or else ncu. `launches` limits what ncu measures."""
-    program = shutil.which(command[0])
-    if program is None:
-        raise InputError(why_not_runnable(command[0]))
+    if refusal := why_not_runnable(command[0]):
+        raise InputError(refusal[0])
+    program = shutil.which(command[0]) or command[0]
     options = TargetOptions()
     paths, wanted = installed(options), [tool] if tool else list(_SUFFIXES)
     tool = next((name for name in wanted if name in paths), None)
@@ -83,7 +84,7 @@ def debug_profile(
             start = nsys_command(paths[tool], stem, more, options.host)
         else:
             start = ncu_command(paths[tool], stem, str(log), launches, more)
-        ending = run_tool([*start, program, *command[1:]], search.feed, stdout)
+        ending = run_child([*start, program, *command[1:]], os.environ, search.feed, stdout)
         said: list[str] = []
         if log.is_file():
             with log.open("rb") as stream:
@@ -95,7 +96,7 @@ def debug_profile(
             report.file = _keep(made, target.with_suffix(made.suffix))
             if not report.kernels:
                 report.kernels, said = _export(tool, paths[tool], os.path.abspath(report.file), scratch)
-    report.status, sightings = shell_status(ending), search.finish()
+    report.status, sightings = ending.status, search.finish()
     failed = bool(report.status) and not ending.stopped
     if failed or not report.kernels:
         explained = explain_sightings(sightings, options, ran_here=True)

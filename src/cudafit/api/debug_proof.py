@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cudafit.api import debug_info
 from cudafit.api.inspect import describe
 from cudafit.artifacts.scan import scan_file
-from cudafit.formats.binary import has_host_debug_info
+from cudafit.formats.host_symbols import has_host_debug_info
 from cudafit.model.debug_setup import NVCC_FLAG, DebugSetupReport
 from cudafit.model.report import Finding, Remedy
 

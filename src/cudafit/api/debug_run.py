@@ -13,14 +13,14 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from cudafit.api.debug_tools import Notice, installed, run_tool, shell_status, why_not_runnable
+from cudafit.api.debug_tools import Notice, installed
 from cudafit.api.explain import explain_sightings
 from cudafit.api.log_file import search_log
 from cudafit.api.run import with_proof
 from cudafit.api.target import TargetOptions
 from cudafit.formats.fault_log import FaultReader
 from cudafit.formats.log import BLOCK, LogSearch
-from cudafit.machine.child import Ending
+from cudafit.machine.child import Ending, run_child, why_not_runnable
 from cudafit.machine.debug_commands import gdb_command, sanitizer_command
 from cudafit.machine.source_lines import Sources
 from cudafit.model.errors import InputError
@@ -39,7 +39,6 @@ from cudafit.rules.fault_findings import (
 )
 from cudafit.rules.wording import quoted
 
-_NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 _LAST_BYTES, _LAST_LINES = 2000, 3
 
 
@@ -86,12 +85,9 @@ def debug_run(
 
     `more` are options for the first tool. `stdout` is the descriptor for the command's standard output.
     """
-    program = shutil.which(command[0])
-    if program is None:
-        status = _NOT_EXECUTABLE if os.path.exists(command[0]) else _NOT_FOUND
-        return DebugRunReport(
-            findings=[Finding(BAD_INPUT, "error", why_not_runnable(command[0]))], status=status
-        )
+    if refusal := why_not_runnable(command[0]):
+        return DebugRunReport(findings=[Finding(BAD_INPUT, "error", refusal[0])], status=refusal[1])
+    program = shutil.which(command[0]) or command[0]
     options = TargetOptions()
     paths = installed(options)
     wanted = [GDB] if tool == GDB else [SANITIZER]
@@ -139,7 +135,7 @@ def _attempt(
             if tool == GDB
             else sanitizer_command(path, check, str(file), more)
         )
-        ending = run_tool([*start, *command], hear, stdout)
+        ending = run_child([*start, *command], os.environ, hear, stdout)
         said = tail.decode(errors="replace").strip().splitlines()[-_LAST_LINES:]
         if file.is_file():
             hear(b"\n")
@@ -152,7 +148,7 @@ def _attempt(
         number = getattr(signal, log.signal or "", None)
         status = 128 + number if number else log.status
     else:
-        status = None if never_attached(log) else shell_status(ending)
+        status = None if never_attached(log) else ending.status
     return _Attempt(tool, log, search.finish(), ending, status, said)
 
 

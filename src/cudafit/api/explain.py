@@ -37,6 +37,9 @@ def explain(
     options = TargetOptions(gpu, driver, cuda, cudnn, snapshot)
     if isinstance(log, str) and not os.path.lexists(log):
         if (code := log.strip().lower().replace("_", "-")) in problems():
+            if options.any_given:
+                # A mistyped option is misuse here too.
+                options.machines()
             return ExplainReport(findings=[page_of(code)])
         if _is_message(log):
             log, text = None, log

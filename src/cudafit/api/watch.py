@@ -29,10 +29,7 @@ def watch(command: Sequence[str], options: PlanOptions, stdout: int = 1) -> Watc
     with tempfile.TemporaryDirectory(prefix="cudafit-", ignore_cleanup_errors=True) as folder:
         environ = install_hook(Path(folder))
         started = time.monotonic()
-        try:
-            ending = run_child(command, environ, lambda _: None, stdout)
-        except OSError as error:
-            raise InputError(f"{command[0]} cannot be started: {error.strerror}.") from error
+        ending = run_child(command, environ, lambda _: None, stdout)
         seconds = time.monotonic() - started
         seen = read_observations(Path(folder))
     losses = [each.lost_seconds for each in seen.shapes if each.lost_seconds is not None]

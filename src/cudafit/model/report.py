@@ -8,7 +8,9 @@ from typing import Literal
 from msgspec import Struct
 
 from cudafit.model.code import DebugInfo
+from cudafit.model.loading import LoadedLibrary
 from cudafit.model.machine import Snapshot
+from cudafit.model.support import Support
 
 Severity = Literal["error", "warning", "note"]
 Verdict = Literal["runs", "jit", "partial", "fails", "no-gpu-code", "unknown"]
@@ -75,7 +77,10 @@ class PathVerdict(Struct, frozen=True):
 
 
 class CheckReport(Report, kw_only=True):
+    """`support` sums up each path that was judged on every generation."""
+
     verdicts: list[PathVerdict] = []
+    support: list[Support] = []
 
 
 class Counts(Struct, frozen=True):
@@ -91,10 +96,16 @@ class UnitDebug(Struct, frozen=True):
     debug: DebugInfo
 
 
+class EmbeddedCounts(Counts, frozen=True):
+    other: dict[str, int]
+    units: int
+
+
 class FileCode(Struct, frozen=True):
     """`relocatable` counts the pre-link code beside the linked code; `other` counts LTO-IR and the like.
 
     `lacking_debug` has the units with no debug information, or with less than another unit has.
+    `embedded` counts the code outside the usual sections, which cuobjdump does not list.
     """
 
     path: str
@@ -108,6 +119,7 @@ class FileCode(Struct, frozen=True):
     toolkit: str | None
     ptx_version: str | None
     lacking_debug: list[UnitDebug] = []
+    embedded: EmbeddedCounts | None = None
 
 
 class InspectReport(Report, kw_only=True):
@@ -210,3 +222,4 @@ class DoctorReport(Report, kw_only=True):
     missing_debuggers: dict[str, Remedy] = {}
     environment: EnvironmentSummary | None = None
     verdicts: list[PathVerdict] = []
+    libraries: list[LoadedLibrary] = []

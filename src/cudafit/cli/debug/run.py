@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import signal
 import sys
 
 import click
@@ -8,6 +7,7 @@ import click
 from cudafit.cli.debug.options import SETTINGS, command_or_report, notice, pass_option, words_argument
 from cudafit.cli.options import json_option
 from cudafit.cli.output import print_json
+from cudafit.cli.run import end_like_child
 
 _TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck", "cuda-gdb")
 
@@ -52,8 +52,4 @@ def command(
         if report.tools:
             click.echo(err=True)
         show(run_page(report, tool or "memcheck"), stderr=saved is None)
-    if report.interrupted:
-        # A shell ends its loop only if the command dies of the signal.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGINT)
-    sys.exit(report.exit_status)
+    end_like_child(report.exit_status, report.interrupted)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cudafit.builds.launch import eclipse, gdb, vscode
 from cudafit.cli.fix_page import summary
-from cudafit.cli.inspect import DEBUG_LEVELS
+from cudafit.cli.inspect_page import DEBUG_LEVELS
 from cudafit.cli.page import Page, Table
 from cudafit.cli.verdict_tables import verdict_tables
 from cudafit.model.debug_setup import DebugSetupReport
