@@ -22,7 +22,9 @@ REAL_PATH = os.environ["PATH"]
 
 
 def pytest_sessionstart():
-    if not (TOOLKIT / "bin" / "nvcc").exists() or not all((each / "ready").exists() for each in (TORCH, MXNET)):
+    if not (TOOLKIT / "bin" / "nvcc").exists() or not all(
+        (each / "ready").exists() for each in (TORCH, MXNET)
+    ):
         raise pytest.UsageError("The test environments are missing. Run `make test`, which creates them.")
 
 

@@ -39,6 +39,7 @@ static int capability(int index) {
   while (rest && index-- >= 0) value = strtol(rest, &rest, 10);
   return value;
 }
+static const char *posing(const char *variable, const char *usual) { return getenv(variable) ?: usual; }
 static int gpu_count(void) { int count = 0; while (capability(count)) count++; return count; }
 """
     )

@@ -26,7 +26,7 @@ int cuInit(unsigned flags) {
 
 int cuDeviceGetCount(int *result) { *result = count; return 0; }
 int cuDeviceGet(int *device, int index) { *device = shown[index]; return 0; }
-int cuDeviceGetName(char *name, int size, int device) { snprintf(name, size, "%s", NAME); return 0; }
+int cuDeviceGetName(char *name, int size, int device) { snprintf(name, size, "%s", posing("STANDIN_NAME", NAME)); return 0; }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = CUDA_MEMORY; return 0; }
 int cuDeviceCanAccessPeer(int *can, int device, int peer) { *can = 1; return 0; }
 

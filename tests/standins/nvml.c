@@ -16,10 +16,10 @@ int nvmlInitWithFlags(unsigned flags) {
   return fault ? atoi(fault) : 0;
 }
 
-int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "%s", DRIVER); return 0; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "%s", posing("STANDIN_DRIVER", DRIVER)); return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = gpu_count(); return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *handle) { *handle = index + 1; return 0; }
-int nvmlDeviceGetName(long handle, char *name, unsigned size) { snprintf(name, size, "%s", NAME); return 0; }
+int nvmlDeviceGetName(long handle, char *name, unsigned size) { snprintf(name, size, "%s", posing("STANDIN_NAME", NAME)); return 0; }
 int nvmlDeviceGetMemoryInfo(long handle, struct memory *memory) { memory->total = NVML_MEMORY; return 0; }
 
 int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) {

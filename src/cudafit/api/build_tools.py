@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cudafit.api.target import TargetOptions
+from cudafit.api.target import TargetOptions, left_out
 from cudafit.builds.architectures import Wanted
 from cudafit.builds.planner import main_system
 from cudafit.builds.projects.base import Project
@@ -26,7 +26,7 @@ from cudafit.model.machine import Snapshot, Toolkit
 from cudafit.model.report import Finding, Remedy
 from cudafit.model.versions import Version
 from cudafit.rules import support
-from cudafit.rules.device import Device
+from cudafit.rules.device import Device, distinct
 from cudafit.rules.toolchain import choose_toolkit, cudnn_fault, without_any_cudnn
 from cudafit.rules.toolkit_findings import targets_of
 from cudafit.rules.wording import listed, pip_install
@@ -53,8 +53,8 @@ def equip(project: Project, options: BuildOptions) -> tuple[tuple[Tools, Wanted]
     """Gives None if no toolkit can build the project for the GPUs."""
     target, host = options.target, options.target.host
     machines = target.machines()
-    devices = [device for machine in machines for device in machine.devices]
-    if not all(machine.devices for machine in machines):
+    devices = distinct(device for machine in machines for device in machine.devices)
+    if not devices:
         raise InputError('No NVIDIA GPU was found. Name the one to build for, as in --gpu "RTX 4090".')
     if unknown := next((device for device in devices if device.gpu.capability is None), None):
         raise InputError(f"The {unknown} is not in the tables. Give its capability, as in --gpu 12.0.")
@@ -76,7 +76,7 @@ def equip(project: Project, options: BuildOptions) -> tuple[tuple[Tools, Wanted]
     # What an earlier run linked to stays within reach, even if its environment is not named again.
     links = matching(project.tree.root / OWN_FOLDER, "lib/*.so")
     places += [link.readlink().parent.parent for link in links if link.is_symlink()]
-    findings = [*choice.findings, *_find_cudnn(project, tools, places, devices, options)]
+    findings = [*choice.findings, *left_out(machines), *_find_cudnn(project, tools, places, devices, options)]
     if home and not tools.windows and main_system(project, tools.windows) in ("make", "cmake"):
         findings += _find_libraries(project, tools, places, options)
     native_ok = not target.snapshot and all(device.gpu.found_by in ("libcuda", "nvml") for device in devices)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from cudafit.api.paths import open_path
-from cudafit.api.target import EVERY_GPU, Machine, PathName, TargetOptions, several
+from cudafit.api.target import EVERY_GPU, Machine, PathName, TargetOptions, for_each_member, several
 from cudafit.artifacts.scan import Progress
 from cudafit.machine.project_file import promise_for
 from cudafit.model.code import Artifact
@@ -19,7 +19,7 @@ from cudafit.model.support import Promise
 from cudafit.rules import generations
 from cudafit.rules.assessment import Assessment, assess
 from cudafit.rules.code_findings import findings_for, unreadable_findings
-from cudafit.rules.device import Device
+from cudafit.rules.device import Device, distinct
 from cudafit.rules.driver_findings import NAME_A_GPU, newer_driver
 
 _NAME_ONE = Remedy("Name the GPU that it should run on, as in:", 'cudafit check PATH --gpu "RTX 4090"')
@@ -30,6 +30,7 @@ class _Targets:
     """Code must run on `required`. Of `surveyed`, it is only listed which it runs on."""
 
     required: list[Device] = dataclasses.field(default_factory=list)
+    machines: list[Machine] = dataclasses.field(default_factory=list)
     surveyed: list[Device] = dataclasses.field(default_factory=list)
     findings: list[Finding] = dataclasses.field(default_factory=list)
 
@@ -39,6 +40,7 @@ class _Targets:
             self.findings += access if machine.devices else map(_nothing_judged, access)
             self.findings += filter(None, map(newer_driver, machine.devices))
             self.required += machine.devices
+            self.machines.append(machine)
 
 
 def check(
@@ -66,7 +68,9 @@ def check(
     for name, promise in zip(names, promises, strict=True):
         artifact = open_path(name, options.host, progress)
         assessments, findings = judge_artifact(artifact, targets[promise].required)
-        report.verdicts += [assessment.summary() for assessment in assessments]
+        report.verdicts += for_each_member(
+            targets[promise].machines, [each.summary() for each in assessments]
+        )
         if targets[promise].surveyed:
             assessments = generations.survey(artifact, targets[promise].surveyed)
             verdicts = [assessment.summary() for assessment in assessments]
@@ -74,20 +78,21 @@ def check(
             report.support.append(generations.support_of(assessments, verdicts))
             findings += generations.findings_over_all(assessments)
         report.findings += (
-            map(_strictly, findings) if (promise.strict if strict is None else strict) else findings
+            map(strictly, findings) if (promise.strict if strict is None else strict) else findings
         )
     report.findings = ranked(report.findings)
     return report
 
 
 def judge_artifact(artifact: Artifact, devices: Sequence[Device]) -> tuple[list[Assessment], list[Finding]]:
-    assessments = [assess(artifact, device) for device in devices]
+    """There is an assessment for each device, which the cards of one model share."""
+    assessed = {device.identity: assess(artifact, device) for device in distinct(devices)}
     findings = unreadable_findings(artifact, artifact.unreadable)
-    for assessment in assessments:
+    for assessment in assessed.values():
         findings += findings_for(
-            assessment, [device for device in devices if device is not assessment.device]
+            assessment, [each.device for each in assessed.values() if each is not assessment]
         )
-    return assessments, findings
+    return [assessed[device.identity] for device in devices], findings
 
 
 def _targets(options: TargetOptions, promise: Promise) -> _Targets:
@@ -139,7 +144,7 @@ def _add_named(targets: _Targets, options: TargetOptions) -> None:
         targets.surveyed = dataclasses.replace(options, gpu=every).machines()[0].devices
 
 
-def _strictly(finding: Finding) -> Finding:
+def strictly(finding: Finding) -> Finding:
     """An optional library's need for JIT is a note, and stays one."""
     return (
         replace(finding, severity="error")

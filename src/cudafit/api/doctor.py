@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from cudafit.api.check import judge_artifact
-from cudafit.api.target import Machine, PathName, TargetOptions
+from cudafit.api.target import Machine, PathName, TargetOptions, for_each_member, members_of
 from cudafit.artifacts.scan import Progress, scan_environment
 from cudafit.knowledge.tables import Knowledge
 from cudafit.model.code import Artifact
@@ -44,10 +44,10 @@ def doctor(
     machines = probing.result()
     devices = [device for machine in machines for device in machine.devices]
     findings = [finding for machine in machines for finding in machine.access_findings()]
-    report = DoctorReport(machines={machine.name: machine.snapshot for machine in machines})
+    report = DoctorReport(machines={name: kind.members[name] for name, kind in members_of(machines)})
     if environment and artifact:
         assessments, about_code = judge_artifact(artifact, devices)
-        report.verdicts = [assessment.summary() for assessment in assessments]
+        report.verdicts = for_each_member(machines, [each.summary() for each in assessments])
         report.environment = _summary(artifact, environment)
         findings += cpu_only_torch(environment, devices) + torch_without_code(environment, artifact)
         findings += [

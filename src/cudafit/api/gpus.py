@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from cudafit.api.target import Machine, TargetOptions
+from cudafit.api.target import Machine, TargetOptions, members_of
 from cudafit.knowledge.tables import Knowledge
-from cudafit.model.machine import Gpu
+from cudafit.model.machine import Driver, Gpu
 from cudafit.model.report import Finding, GpuDescription, GpusReport, ranked
 from cudafit.rules import support
 from cudafit.rules.cudnn_findings import cudnn_findings
@@ -13,8 +13,11 @@ from cudafit.rules.toolkit_findings import target_finding
 
 def gpus(options: TargetOptions) -> GpusReport:
     report = GpusReport()
-    for machine in options.machines():
-        report.gpus += [_describe(gpu, machine, options.knowledge) for gpu in machine.snapshot.gpus]
+    machines = options.machines()
+    for name, kind in members_of(machines):
+        snapshot = kind.members[name]
+        report.gpus += [_describe(gpu, name, snapshot.driver, options.knowledge) for gpu in snapshot.gpus]
+    for machine in machines:
         report.findings += machine.access_findings() + machine.own(_about_assumed_tools(machine, options))
     report.findings = ranked(report.findings)
     return report
@@ -29,9 +32,8 @@ def _about_assumed_tools(machine: Machine, options: TargetOptions) -> list[Findi
     return [finding for finding in findings if finding]
 
 
-def _describe(gpu: Gpu, machine: Machine, knowledge: Knowledge) -> GpuDescription:
+def _describe(gpu: Gpu, machine: str, driver: Driver | None, knowledge: Knowledge) -> GpuDescription:
     architecture = knowledge.architectures.get(gpu.capability) if gpu.capability else None
-    driver = machine.snapshot.driver
     per_multiprocessor = architecture.cores_per_sm if architecture else None
     return GpuDescription(
         name=gpu.name,
@@ -50,5 +52,5 @@ def _describe(gpu: Gpu, machine: Machine, knowledge: Knowledge) -> GpuDescriptio
         toolkits=support.toolkit_span(architecture) if architecture else None,
         cudnn=support.cudnn_span(architecture.capability, knowledge) if architecture else None,
         drivers=support.driver_span(architecture, knowledge) if architecture else None,
-        machine=machine.name,
+        machine=machine,
     )

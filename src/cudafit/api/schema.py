@@ -18,7 +18,7 @@ def schema() -> dict[str, Any]:
     """The root accepts any command's output, and checks each key. `$defs` has each command's own report."""
     for module in pkgutil.iter_modules(model.__path__):
         import_module(f"{model.__name__}.{module.name}")
-    kinds = [*sorted(_below(Report), key=lambda kind: kind.__name__), Snapshot]
+    kinds: list[type] = [*sorted(_below(Report), key=lambda kind: kind.__name__), Snapshot]
     # The only types that are not JSON's own are versions.
     _, definitions = msgspec.json.schema_components(
         [Report, *kinds], schema_hook=lambda _: {"type": "string"}

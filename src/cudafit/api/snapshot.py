@@ -13,7 +13,7 @@ from cudafit.model.machine import Snapshot
 
 def snapshot(options: TargetOptions, output: Path | None = None) -> Snapshot:
     machines = options.machines(tools=True)
-    if len(machines) > 1:
+    if len(machines) > 1 or len(machines[0].members) > 1:
         raise InputError("A snapshot describes one machine, but --snapshot names several.")
     facts = anonymous(machines[0].snapshot)
     if output:

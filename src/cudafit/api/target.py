@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -15,11 +16,13 @@ from cudafit.knowledge.tables import Knowledge
 from cudafit.machine.host import Host
 from cudafit.model.environment import Environment
 from cudafit.model.errors import InputError
-from cudafit.model.machine import Cudnn, Driver, Snapshot, Toolkit
-from cudafit.model.report import Finding
+from cudafit.model.machine import Cudnn, Driver, Gpu, Snapshot, Toolkit
+from cudafit.model.report import Finding, PathVerdict
 from cudafit.model.versions import Version
 from cudafit.rules.device import Device, devices_of
 from cudafit.rules.driver_findings import machine_findings
+from cudafit.rules.kinds import grouped
+from cudafit.rules.node_names import abridged
 
 PathName = str | os.PathLike[str]
 EVERY_GPU = "all"
@@ -34,11 +37,16 @@ def several(given: T | Iterable[T] | None) -> list[T]:
 
 @dataclass(frozen=True)
 class Machine:
-    """`name` is empty for this machine."""
+    """Identical machines, which are judged once. `name` is empty for this machine.
+
+    `places` says where each of the `members` stood among all snapshots.
+    """
 
     name: str
     snapshot: Snapshot
     devices: list[Device]
+    members: dict[str, Snapshot]
+    places: list[int]
 
     def own(self, findings: Iterable[Finding]) -> list[Finding]:
         """Says which snapshot a finding is about, where its message does not."""
@@ -51,6 +59,29 @@ class Machine:
 
     def access_findings(self) -> list[Finding]:
         return self.own(machine_findings(self.snapshot, self.devices))
+
+
+def left_out(machines: Iterable[Machine]) -> list[Finding]:
+    """For commands that build: a cluster's folder of snapshots may hold its login nodes too."""
+    names = [machine.name for machine in machines if not machine.devices]
+    return [
+        Finding("no-gpu", "warning", f"{name}: There is no GPU, so nothing is built for it.")
+        for name in names
+    ]
+
+
+def members_of(machines: Iterable[Machine]) -> list[tuple[str, Machine]]:
+    """Each machine's name and kind, in the order in which they were given."""
+    placed = (each for kind in machines for each in zip(kind.places, kind.members, repeat(kind)))
+    return [(name, kind) for _, name, kind in sorted(placed, key=lambda each: each[0])]
+
+
+def for_each_member(machines: Sequence[Machine], verdicts: Sequence[PathVerdict]) -> list[PathVerdict]:
+    """From the verdicts of kinds to those of machines."""
+    if all(len(kind.members) == 1 for kind in machines):
+        return list(verdicts)
+    of_kind = {kind.name: [each for each in verdicts if each.machine == kind.name] for kind in machines}
+    return [replace(each, machine=name) for name, kind in members_of(machines) for each in of_kind[kind.name]]
 
 
 @dataclass(frozen=True)
@@ -68,28 +99,20 @@ class TargetOptions:
         return any((self.gpu, self.driver, self.cuda, self.cudnn, self.snapshot))
 
     def machines(self, environment: Environment | None = None, tools: bool = False) -> list[Machine]:
-        """`tools` asks for this machine's toolkits, cuDNN and compilers too."""
+        """One for each kind of machine. `tools` asks for this machine's toolkits, cuDNN and compilers too."""
         if EVERY_GPU in several(self.gpu):
             raise InputError("Only `cudafit check` takes --gpu all. Name the GPUs here.")
         gpus = [look_up(name, self.knowledge) for name in several(self.gpu)]
-        driver, cuda, cudnn = self._driver(), self.cuda_version(), self.cudnn_version()
-        machines = []
-        for name, snapshot in self._snapshots(environment, not gpus, tools).items():
-            if gpus:
-                variables = {key: value for key, value in snapshot.variables.items() if "VISIBLE" not in key}
-                snapshot = replace(snapshot, gpus=gpus, driver=None, variables=variables)
-            if driver:
-                snapshot = replace(snapshot, driver=Driver("working", driver, found_by="option"))
-            if cuda:
-                compiler = snapshot.compilers[0] if snapshot.compilers else None
-                assumed = Toolkit(cuda, found_by=["option"], active=True, compiler=compiler)
-                others = [
-                    replace(toolkit, active=False) for toolkit in snapshot.toolkits if not toolkit.assumed
-                ]
-                snapshot = replace(snapshot, toolkits=[assumed, *others])
-            if cudnn:
-                snapshot = replace(snapshot, cudnns=[Cudnn(cudnn)])
-            machines.append(Machine(name, snapshot, devices_of(snapshot, self.knowledge, name)))
+        given = gpus, self._driver(), self.cuda_version(), self.cudnn_version()
+        snapshots = self._snapshots(environment, not gpus, tools)
+        return self.kinds_of({name: _assuming(each, *given) for name, each in snapshots.items()})
+
+    def kinds_of(self, snapshots: Mapping[str, Snapshot]) -> list[Machine]:
+        places, machines = {name: place for place, name in enumerate(snapshots)}, []
+        for members in grouped(snapshots):
+            name, first = abridged(members), next(iter(members.values()))
+            devices = devices_of(first, self.knowledge, name)
+            machines.append(Machine(name, first, devices, members, [places[each] for each in members]))
         return machines
 
     def environment(self, python: PathName | None) -> Environment | None:
@@ -132,6 +155,24 @@ class TargetOptions:
             known = " ".join(str(row.version) for row in toolkits)
             raise InputError(f"There is no CUDA toolkit {cuda} in the tables, which have {known}.")
         return cuda
+
+
+def _assuming(
+    snapshot: Snapshot, gpus: list[Gpu], driver: Version | None, cuda: Version | None, cudnn: Version | None
+) -> Snapshot:
+    if gpus:
+        variables = {key: value for key, value in snapshot.variables.items() if "VISIBLE" not in key}
+        snapshot = replace(snapshot, gpus=gpus, driver=None, variables=variables)
+    if driver:
+        snapshot = replace(snapshot, driver=Driver("working", driver, found_by="option"))
+    if cuda:
+        compiler = snapshot.compilers[0] if snapshot.compilers else None
+        assumed = Toolkit(cuda, found_by=["option"], active=True, compiler=compiler)
+        others = [replace(toolkit, active=False) for toolkit in snapshot.toolkits if not toolkit.assumed]
+        snapshot = replace(snapshot, toolkits=[assumed, *others])
+    if cudnn:
+        snapshot = replace(snapshot, cudnns=[Cudnn(cudnn)])
+    return snapshot
 
 
 def _version(option: str, typed: str | None, example: str) -> Version | None:

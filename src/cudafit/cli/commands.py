@@ -19,6 +19,7 @@ _COMMANDS = (
     "run",
     "autotune",
     "snapshot",
+    "fleet",
     "schema",
 )
 _INTERRUPTED = 130

@@ -10,6 +10,8 @@ from cudafit.cli.verdict_tables import verdict_tables
 from cudafit.model.machine import Gpu, Snapshot, Toolkit
 from cudafit.model.report import DoctorReport
 from cudafit.rules.device import short_name
+from cudafit.rules.kinds import grouped
+from cudafit.rules.node_names import abridged
 from cudafit.rules.wording import listed
 
 _BUILD_CODES = (
@@ -22,7 +24,8 @@ _BUILD_CODES = (
 
 def doctor_page(report: DoctorReport) -> Page:
     tables = verdict_tables([verdict for verdict in report.verdicts if verdict.packages])
-    for name, snapshot in report.machines.items():
+    for members in grouped(report.machines):
+        name, snapshot = abridged(members), next(iter(members.values()))
         rows = list(_machine_rows(snapshot))
         if environment := report.environment:
             python = f"Python {environment.python}" if environment.python else "Python"

@@ -15,6 +15,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$]|(?<![^\W_])_|_(?![^\W_])")
 def render(page: Page) -> str:
     blocks = ["## cudafit report", *([f"**{_text(page.headline)}**"] if page.headline else [])]
     blocks += [*map(_table, page.before), *map(_finding, page.findings), *map(_table, page.after)]
+    blocks += [_text(page.closing), _fenced(page.command)] if page.command else []
     return "\n\n".join(blocks)
 
 
@@ -29,10 +30,14 @@ def _finding(finding: Finding) -> str:
     for remedy in finding.remedies:
         blocks.append(_text(remedy.text))
         if remedy.command:
-            command = printable(anonymous_text(remedy.command))
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
-            blocks.append(f"{fence}\n{command}\n{fence}")
+            blocks.append(_fenced(remedy.command))
     return "\n\n".join(blocks)
+
+
+def _fenced(command: str) -> str:
+    command = printable(anonymous_text(command))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
+    return f"{fence}\n{command}\n{fence}"
 
 
 def _table(table: Table) -> str:

@@ -23,7 +23,14 @@ def print_json(document: object, **more: Any) -> None:
 
     import msgspec
 
-    print(json.dumps({**msgspec.to_builtins(document, enc_hook=str), **more}, indent=2), flush=True)
+    plain = {**msgspec.to_builtins(document, enc_hook=str), **more}
+    try:
+        # json indents ten times slower. msgspec's encoder would not escape what steers a terminal.
+        text = msgspec.json.format(json.dumps(plain))
+    except msgspec.DecodeError:
+        # A file's name that is not UTF-8.
+        text = json.dumps(plain, indent=2)
+    print(text, flush=True)
 
 
 def finish(report: Report, page: Callable[[], Page], as_json: bool, as_markdown: bool = False) -> NoReturn:
@@ -43,7 +50,9 @@ def finish(report: Report, page: Callable[[], Page], as_json: bool, as_markdown:
 
 
 @contextmanager
-def scan_progress(label: str = "Reading", also_in_logs: bool = False) -> Iterator[Progress | None]:
+def scan_progress(
+    label: str = "Reading", also_in_logs: bool = False, at_once: bool = False
+) -> Iterator[Progress | None]:
     """A bar on standard error, once the work has taken long enough to be noticed. Logs get plain lines."""
     if not sys.stderr.isatty():
         from cudafit.cli.page import printable
@@ -60,7 +69,7 @@ def scan_progress(label: str = "Reading", also_in_logs: bool = False) -> Iterato
 
         def report(done: int, total: int, name: str) -> None:
             nonlocal update
-            if update is None and time.monotonic() - started > _QUIET_SECONDS:
+            if update is None and (at_once or time.monotonic() - started > _QUIET_SECONDS):
                 from cudafit.cli.progress import progress_bar
 
                 update = stack.enter_context(progress_bar(label))

@@ -25,7 +25,7 @@ class Table:
 
 @dataclass
 class Page:
-    """It reads: headline, `before`, plot, diff, findings, `after`, closing."""
+    """It reads: headline, `before`, plot, diff, findings, `after`, closing, command."""
 
     findings: list[Finding]
     before: list[Table] = field(default_factory=list)
@@ -33,6 +33,7 @@ class Page:
     headline: str = ""
     diff: str = ""
     closing: str = ""
+    command: str = ""
     plot: list[str] = field(default_factory=list)
 
 

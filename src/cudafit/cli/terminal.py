@@ -32,6 +32,7 @@ def show(page: Page, stderr: bool = False) -> None:
     blocks += [screen.diff(page.diff)] if page.diff else []
     blocks += [screen.finding(each, in_full=not _follows(each, page.findings[0])) for each in page.findings]
     blocks += [*map(screen.table, page.after), screen.wrapped(page.closing, style=_BOLD)]
+    blocks[-1] += f"\n{screen.styled(printable(page.command), _COMMAND)}" if page.command else ""
     if not (text := "\n\n".join(filter(None, blocks))):
         return
     if screen.coloured and sys.platform == "win32":

@@ -4,25 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from cudafit.cli.page import Table
 from cudafit.model.report import PathVerdict
 from cudafit.rules.device import short_name
+from cudafit.rules.node_names import abridged
 
 
 def verdict_tables(verdicts: Sequence[PathVerdict]) -> list[Table]:
     """Files share one table. A folder or an environment gets its own, with a row for each package."""
     by_path: dict[str, dict[str, PathVerdict]] = {}
-    for verdict in verdicts:
-        by_path.setdefault(verdict.path, {})[_column(verdict)] = verdict
+    for verdict in _merged(verdicts):
+        columns, label = by_path.setdefault(verdict.path, {}), _column(verdict)
+        other_driver = label in columns and columns[label].driver != verdict.driver
+        columns[f"{label}, driver {verdict.driver}" if other_driver else label] = verdict
     files = {
         path: columns for path, columns in by_path.items() if not any(v.packages for v in columns.values())
     }
     tables = [_package_table(path, columns) for path, columns in by_path.items() if path not in files]
-    if files:
-        first = next(iter(files.values()))
-        rows = [[path, *map(_with_driver, columns.values())] for path, columns in files.items()]
-        tables.insert(0, Table([*rows, _driver_row(first)], ["", *first], verdicts=True))
+    # Paths of two projects may have been judged on different GPUs.
+    for index, labels in enumerate(dict.fromkeys(map(tuple, files.values()))):
+        same = {path: columns for path, columns in files.items() if tuple(columns) == labels}
+        rows = [[path, *map(_with_driver, columns.values())] for path, columns in same.items()]
+        tables.insert(
+            index, Table([*rows, _driver_row(next(iter(same.values())))], ["", *labels], verdicts=True)
+        )
     return tables
+
+
+def _merged(verdicts: Sequence[PathVerdict]) -> list[PathVerdict]:
+    """Machines with the same verdicts share their columns."""
+    of_machine: dict[str, list[PathVerdict]] = {}
+    for verdict in verdicts:
+        of_machine.setdefault(verdict.machine, []).append(verdict)
+    alike: dict[object, list[str]] = {}
+    for name, own in of_machine.items():
+        results = tuple((v.path, v.gpu, v.capability, v.driver, v.verdict, *v.packages) for v in own)
+        alike.setdefault(results, []).append(name)
+    labels = {names[0]: abridged(names) for names in alike.values()}
+    return [replace(each, machine=labels[each.machine]) for each in verdicts if each.machine in labels]
 
 
 def _column(verdict: PathVerdict) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import cache, total_ordering
+from functools import cache, lru_cache, total_ordering
 from typing import Any, NamedTuple
 
 _VERSION = re.compile(r"\d{1,9}(\.\d{1,9}){0,4}", re.ASCII)
@@ -102,4 +102,9 @@ def decode_version(kind: type, value: Any) -> Any:
     """msgspec's hook for the types above, which are stored as strings."""
     if not isinstance(value, str):
         raise ValueError("a version must be a string")
-    return kind(value)
+    return _decoded(kind, value)
+
+
+@lru_cache(maxsize=1024)
+def _decoded(kind: type, text: str) -> Any:
+    return kind(text)

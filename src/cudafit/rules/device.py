@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from cudafit.knowledge.rows import Architecture, DriverBranch
@@ -50,6 +51,11 @@ class Device:
     def supporting_branches(self) -> list[DriverBranch]:
         return branches_for(self.architecture, self.knowledge) if self.architecture else []
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for the cards of one model in one machine."""
+        return self.machine, self.gpu.name, self.gpu.capability, self.driver
+
     def under(self, branch: DriverBranch) -> Device:
         return replace(self, driver=_limits_of(branch))
 
@@ -59,6 +65,10 @@ class Device:
         if capability:
             name += " GPU" if name == f"sm_{capability.number}" else f" (sm_{capability.number})"
         return f"{name} of {self.machine}" if self.machine else name
+
+
+def distinct(devices: Iterable[Device]) -> list[Device]:
+    return list({device.identity: device for device in devices}.values())
 
 
 def short_name(name: str) -> str:

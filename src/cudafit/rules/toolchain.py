@@ -53,11 +53,11 @@ def choose_toolkit(
     if usable := [choice for choice in judged if choice.toolkit]:
         return min(usable, key=lambda choice: len(choice.findings))
     advice = [_what_to_install(devices, limits)]
+    apart = list(filter(None, [no_common_toolkit(devices)]))
     faults = [fault for choice in judged for fault in choice.findings if fault.severity == "error"]
     if not faults:
-        return Choice(
-            None, [Finding("toolkit-not-found", "error", "No CUDA compiler (nvcc) was found.", [], advice)]
-        )
+        missing = Finding("toolkit-not-found", "error", "No CUDA compiler (nvcc) was found.", [], advice)
+        return Choice(None, [missing, *apart])
     first = faults[0]
     evidence = [*first.evidence, *(fault.message for fault in faults[1:])]
     cures = first.remedies if first.code == "host-compiler-unsupported" else advice
@@ -66,7 +66,7 @@ def choose_toolkit(
             *advice,
             *(replace(cure, text=f"Or keep this toolkit. {cure.text}") for cure in first.remedies[:1]),
         ]
-    return Choice(None, [Finding(first.code, "error", first.message, evidence, cures)])
+    return Choice(None, [Finding(first.code, "error", first.message, evidence, cures), *apart])
 
 
 def _judge(toolkit: Toolkit, here: Snapshot, devices: Sequence[Device], limits: Limits) -> Choice:
@@ -99,23 +99,50 @@ def _judge(toolkit: Toolkit, here: Snapshot, devices: Sequence[Device], limits: 
     return Choice(toolkit, findings, with_ptx(goals, devices, ptx_of(toolkit, knowledge)), compiler)
 
 
-def _what_to_install(devices: Sequence[Device], limits: Limits) -> Remedy:
-    knowledge = devices[0].knowledge
+def serving_toolkits(
+    devices: Sequence[Device], newest_major: int = 999
+) -> tuple[list[Version], list[Version]]:
+    """The toolkits that every driver runs: those with machine code for every GPU, and those with any code."""
     allowed = [
         row
-        for row in knowledge.toolkits
-        if row.version.major <= limits.cuda
+        for row in devices[0].knowledge.toolkits
+        if row.version.major <= newest_major
         and all(driver_fit(row.version, support.repaired(device)) is Fit.NATIVE for device in devices)
     ]
-    capabilities = [(device, device.gpu.capability) for device in devices if device.gpu.capability]
-    exact = [
-        row.version for row in allowed if all(str(each.number) in row.targets for _, each in capabilities)
-    ]
-    by_ptx = [
-        row.version
-        for row in allowed
-        if all(goal_for(device, each, row.targets) for device, each in capabilities)
-    ]
+    known = [(device, device.gpu.capability) for device in devices if device.gpu.capability]
+    return (
+        [row.version for row in allowed if all(str(each.number) in row.targets for _, each in known)],
+        [
+            row.version
+            for row in allowed
+            if all(goal_for(device, each, row.targets) for device, each in known)
+        ],
+    )
+
+
+def no_common_toolkit(devices: Sequence[Device]) -> Finding | None:
+    """For GPUs that each have a toolkit, but share none."""
+    own = {str(device): serving_toolkits([device])[0] for device in devices}
+    exact, by_ptx = serving_toolkits(devices)
+    if exact or not all(own.values()):
+        return None
+    newest, oldest = max(own, key=lambda name: own[name][0]), min(own, key=lambda name: own[name][-1])
+    message = f"No single toolkit can build machine code for both the {oldest} and the {newest}."
+    evidence = [f"The {name} takes {toolkit_range(own[name])}" for name in (oldest, newest)]
+    cures = [Remedy("Build once for each, or upgrade the older driver if that is what limits it.")]
+    if by_ptx:
+        cures.append(
+            Remedy(f"Or use --cuda {by_ptx[-1]}, whose PTX the newer GPUs must compile at each first start.")
+        )
+    return Finding("no-common-toolkit", "error", message, evidence, cures)
+
+
+def toolkit_range(versions: Sequence[Version]) -> str:
+    return f"CUDA {versions[0]}" + (f" to {versions[-1]}" if len(versions) > 1 else "")
+
+
+def _what_to_install(devices: Sequence[Device], limits: Limits) -> Remedy:
+    exact, by_ptx = serving_toolkits(devices, limits.cuda)
     versions = exact or (by_ptx[-1:] if limits.project else [])
     if not versions:
         return Remedy(
