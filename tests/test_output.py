@@ -2,12 +2,18 @@
 
 import os
 import pty
+import re
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
 
+import click
 import pytest
-from support import TORCH, place
+from conftest import REAL_PATH
+from support import PROJECT, TORCH, place
+
+from cudafit.cli.commands import cli as root_command
 
 
 def in_terminal(*arguments, before="", **variables):
@@ -80,10 +86,44 @@ def test_importing_the_package_loads_nothing_heavy():
     assert loaded & {"click", "rich", "msgspec", "pynvml", "zstandard", "cudafit"} == {"cudafit"}
 
 
-@pytest.mark.parametrize("command", ["", "doctor", "gpus", "flags", "inspect", "check", "fix", "snapshot"])
-def test_every_help_has_an_example(command, cli):
-    result = cli(*command.split(), "--help")
-    assert (result.status, f"cudafit {command}" in result.out.partition("Example:")[2]) == (0, True)
+def commands(group=root_command, path=()):
+    yield path
+    for name in group.list_commands(None) if isinstance(group, click.Group) else ():
+        yield from commands(group.get_command(None, name), (*path, name))
+
+
+@pytest.mark.parametrize("command", list(commands()), ids=" ".join)
+def test_every_help_has_an_example_and_the_reference_has_every_option(command, cli):
+    result = cli(*command, "--help")
+    assert (result.status, " ".join(["cudafit", *command]) in result.out.partition("Example:")[2]) == (
+        0,
+        True,
+    )
+    manual = "".join(page.read_text() for page in (PROJECT / "docs").glob("*.md"))
+    options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", result.out.partition("Options:")[2], re.MULTILINE)
+    assert [each for each in options if each not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("fl", "flags fleet"),
+        ("autotune w", "watch why"),
+        ("check --str", "--strict"),
+        ("flags --format cm", "cmake"),
+        ("check --gpu rtx4090", "rtx4090 rtx4090d rtx4090laptop"),
+        ("explain ptx-t", "ptx-too-new"),
+    ],
+)
+def test_bash_completes(typed, offered):
+    script = f"""eval "$(_CUDAFIT_COMPLETE=bash_source cudafit)"
+        COMP_WORDS=(cudafit {typed}); COMP_CWORD={len(typed.split())}
+        _cudafit_completion cudafit; echo "${{COMPREPLY[@]}}" """
+    path = f"{os.path.dirname(sys.executable)}:{REAL_PATH}"
+    done = subprocess.run(
+        [shutil.which("bash", path=path), "-c", script], env={"PATH": path}, capture_output=True, text=True
+    )
+    assert done.stdout.split() == offered.split()
 
 
 def test_markdown_hides_the_users_name_in_any_path(programs, cli, tmp_path, monkeypatch):

@@ -4,14 +4,27 @@ import sys
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from cudafit.cli.options import json_option, markdown_option, target_options
 from cudafit.cli.output import finish
 
 
+def _codes_or_files(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
+    """A shell completes either our words or file names. Every code has a hyphen, and few logs do."""
+    from cudafit.knowledge.problems import problems
+
+    codes = [CompletionItem(code) for code in sorted(problems()) if "-" in typed and code.startswith(typed)]
+    return codes or [CompletionItem(typed, type="file")]
+
+
 @click.command("explain")
 @click.argument(
-    "log", metavar="[LOG | - | CODE]", required=False, type=click.Path(readable=False, allow_dash=True)
+    "log",
+    metavar="[LOG | - | CODE]",
+    required=False,
+    type=click.Path(readable=False, allow_dash=True),
+    shell_complete=_codes_or_files,
 )
 @click.option("--reference", is_flag=True, help="Print every problem code, as Markdown.")
 @target_options

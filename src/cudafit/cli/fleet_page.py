@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from cudafit.cli.page import Page, Table
 from cudafit.model.fleet import FleetReport, Group
 from cudafit.rules.node_names import folded
@@ -38,7 +40,8 @@ def fleet_page(report: FleetReport) -> Page:
     fit = sum(group.count for group in groups if group.fit)
     can = "can run it" if len(paths) == 1 else "can run them all" if paths else "have a working GPU"
     return Page(
-        report.findings,
+        # `check` and --json have the rest.
+        [replace(each, evidence=each.evidence[:1]) if each.packages else each for each in report.findings],
         [Table(rows, header, verdicts=True)],
         headline=f"{fit:,} of {counted(len(report.nodes), 'node')} {can}.",
         closing="To keep jobs off the others:" if report.exclude and fit else "",

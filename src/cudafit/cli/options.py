@@ -16,9 +16,22 @@ markdown_option = click.option(
 paths_argument = click.argument(
     "paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(readable=False)
 )
+
+
+def _gpu_names(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    """Without spaces, which the shell would split."""
+    from cudafit.knowledge.gpu_names import compact_names
+    from cudafit.knowledge.tables import Knowledge
+
+    return [name for name in compact_names(Knowledge()) if name.startswith(typed.lower())]
+
+
 _TARGET_OPTIONS = (
     click.option(
-        "--gpu", multiple=True, help='A name ("RTX 4090"), a capability (8.9) or a PCI id. Repeatable.'
+        "--gpu",
+        multiple=True,
+        shell_complete=_gpu_names,
+        help='A name ("RTX 4090"), a capability (8.9) or a PCI id. Repeatable.',
     ),
     click.option(
         "--driver", metavar="VERSION", help="The driver to assume. With --gpu, the default is its newest."

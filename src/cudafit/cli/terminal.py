@@ -30,7 +30,7 @@ def show(page: Page, stderr: bool = False) -> None:
         "\n".join(page.plot),
     ]
     blocks += [screen.diff(page.diff)] if page.diff else []
-    blocks += [screen.finding(each, in_full=not _follows(each, page.findings[0])) for each in page.findings]
+    blocks += [screen.finding(each, _cured_by(each, page.findings)) for each in page.findings]
     blocks += [*map(screen.table, page.after), screen.wrapped(page.closing, style=_BOLD)]
     blocks[-1] += f"\n{screen.styled(printable(page.command), _COMMAND)}" if page.command else ""
     if not (text := "\n\n".join(filter(None, blocks))):
@@ -44,10 +44,14 @@ def show(page: Page, stderr: bool = False) -> None:
         print(text, file=stream, flush=True)
 
 
-def _follows(finding: Finding, root: Finding) -> bool:
-    """An error that the root cause's command cures too is its consequence, and takes only its own line."""
-    same_cure = any(remedy.command for remedy in root.remedies) and finding.remedies == root.remedies
-    return finding is not root and finding.severity == "error" and finding.code != root.code and same_cure
+def _cured_by(finding: Finding, findings: list[Finding]) -> str:
+    """An error that an earlier one's command cures too is its consequence, and takes only its own line."""
+    if finding.severity != "error" or not any(remedy.command for remedy in finding.remedies):
+        return ""
+    cause = next(each for each in findings if each.remedies == finding.remedies)
+    if cause.code == finding.code:
+        return ""
+    return f" {'The first' if cause is findings[0] else 'An earlier'} error's cure covers it."
 
 
 class _Screen:
@@ -85,12 +89,11 @@ class _Screen:
             for line in lines
         )
 
-    def finding(self, finding: Finding, in_full: bool) -> str:
+    def finding(self, finding: Finding, cured: str) -> str:
         label = f"{finding.severity}[{finding.code}]:"
-        cured = "" if in_full else " The first error's cure covers it."
         first = self.wrapped(f"{label} {finding.message}{cured}", hanging="  ")
         lines = [self.styled(label, _SEVERITIES[finding.severity]) + first[len(label) :]]
-        if in_full:
+        if not cured:
             lines += [self.wrapped(line, "  - ", "    ", _DIM) for line in finding.evidence]
             for remedy in finding.remedies:
                 lines.append(self.wrapped(remedy.text, "  > ", "    "))

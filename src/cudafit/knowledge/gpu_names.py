@@ -58,6 +58,11 @@ def look_up(typed: str, knowledge: Knowledge) -> Gpu:
     raise InputError(_unknown(typed, capability, knowledge))
 
 
+def compact_names(knowledge: Knowledge) -> list[str]:
+    """Such as rtx4090, for the shell to complete."""
+    return sorted({"".join(_words(card.name)) for card in knowledge.cards if not card.community})
+
+
 def by_pci_id(pci_id: str, knowledge: Knowledge) -> Card | None:
     wanted = pci_id.lower()
     return next((c for c in knowledge.cards if c.pci_id and c.pci_id.lower()[-4:].zfill(4) == wanted), None)
