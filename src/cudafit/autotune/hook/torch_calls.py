@@ -57,6 +57,9 @@ class _Watcher:
 
     def _is_input(self, channels: int, layer: Any, on_gpu: bool) -> bool:
         """Whether this convolution reads a model's input, and not another layer's output."""
+        # A backward pass convolves too, to recompute a checkpoint or for a second derivative.
+        if getattr(self._torch._C, "_current_graph_task_id", lambda: -1)() != -1:
+            return False
         if self._first_layer is None or on_gpu > self._first_layer[2]:
             self._first_layer = (channels, layer, on_gpu)
         if channels not in (1, 3, self._first_layer[0]):
@@ -177,7 +180,8 @@ def _watch_benchmark(torch: Any) -> None:
             # Leaving a block of cudnn.flags() only restores what an earlier line set.
             was_on |= frame.f_code.co_name == "__exit__"
             frame = frame.f_back
-        if value and not was_on:
+        # Bucketed too only restores it.
+        if value and not was_on and not frame.f_globals.get("__name__", "").startswith("cudafit."):
             file, line = frame.f_code.co_filename, frame.f_lineno
             path = os.path.abspath(file) if os.path.exists(file) else file
             record("benchmark", path, line, linecache.getline(file, line).strip()[:200])
