@@ -20,11 +20,13 @@ from cudafit.model.fleet import Silent
 from cudafit.rules.node_names import checked, require_few
 
 # The states in which a node takes jobs. A mark such as * (not responding) follows the name.
-_UP = re.compile(r"(idle|mixed|allocated|completing|planned|reserved)[+~#%!-]*")
-_GPU = re.compile(r"(?:^|,)(gpu(?::[^:,(]+)?):[1-9]")
+_UP = re.compile(r"(idle|mixed|allocated|completing|planned|reserved|blocked)[+~#%!@-]*")
+_GPU = re.compile(r"(?:^|,)(gpu(?::(?!no_consume:)[^:,(]+)?)(?::no_consume)?:[1-9]\d*[KMG]?(?=[,(]|$)")
 _NO_ROOM = re.compile(
     rb"Unable to allocate resources: (Requested nodes are busy|.*[Tt]imed out|Immediate)|queued and waiting"
 )
+# These would put the output elsewhere, or a label before each line. The SRUN_ names came with Slurm 23.02.
+_REDIRECTS = ("SLURM_LABELIO", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_OUTPUT", "SRUN_ERROR")
 _GRACE, _POLL = 3, 0.1
 
 
@@ -47,16 +49,17 @@ def find_nodes(
         else []
     )
     wanted = [name for each in partitions for name in each.split(",")]
-    listing = _ask(seconds, "sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%T|%G|%E")
-    rows = [row for line in listing.splitlines() if len(row := line.split("|", 4)) == 5]
+    listing = _ask(seconds, "sinfo", "--all", "--Node", "--noheader", "--format=%N|%P|%a|%T|%G|%E")
+    rows = [row for line in listing.splitlines() if len(row := line.split("|", 5)) == 6]
     known = sorted({row[1].rstrip("*") for row in rows})
     if unknown := next((name for name in wanted if name not in known), None):
         raise InputError(
             f"Slurm has no partition {unknown!r} with nodes. It has {', '.join(known) or 'none'}."
         )
     found: dict[str, SlurmNode | Silent] = {}
-    # The default partition, which has a star, is the likeliest to admit the user.
-    for name, partition, state, resources, reason in sorted(rows, key=lambda row: not row[1].endswith("*")):
+    # Only a partition that is up starts jobs. The starred default is the likeliest to admit the user.
+    rows.sort(key=lambda row: (row[2] != "up", not row[1].endswith("*")))
+    for name, partition, _, state, resources, reason in rows:
         if not wanted or partition.rstrip("*") in wanted:
             node = SlurmNode(partition.rstrip("*"), tuple(dict.fromkeys(_GPU.findall(resources))))
             why = f"Slurm has it as {state}" + f": {reason}" * (reason != "none")
@@ -91,8 +94,7 @@ def _srun(name: str, node: SlurmNode, request: Request, options: Sequence[str]) 
 
 
 def _run(command: list[str], seconds: float, stop: threading.Event) -> Answer:
-    # These would put the output elsewhere, or a label before each line.
-    environ = {k: v for k, v in os.environ.items() if k not in ("SLURM_LABELIO", "SLURM_STDOUTMODE")}
+    environ = {k: v for k, v in os.environ.items() if k not in _REDIRECTS}
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
             job = subprocess.Popen(
