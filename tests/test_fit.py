@@ -98,3 +98,21 @@ def test_ptx_newer_than_the_tables_is_unknown_unless_the_driver_is_known_to_be_o
 )
 def test_runtime_against_driver(runtime, driver, system, fit):
     assert driver_fit(Version(runtime), device("7.5", driver, system)) is fit
+
+
+@pytest.mark.parametrize(
+    ("variables", "kind", "fit", "blamed"),
+    [
+        ({"CUDA_DISABLE_JIT": "1"}, Kind.PTX, Fit.JIT_DISABLED, 1),
+        ({"CUDA_DISABLE_JIT": "1", "CUDA_DISABLE_PTX_JIT": "0"}, Kind.PTX, Fit.JIT, 0),
+        ({"CUDA_DISABLE_JIT": "0", "CUDA_DISABLE_PTX_JIT": "1"}, Kind.PTX, Fit.JIT_DISABLED, 1),
+        ({"CUDA_FORCE_JIT": "1", "CUDA_FORCE_PTX_JIT": "1"}, Kind.CUBIN, Fit.JIT_FORCED, 2),
+        ({"CUDA_FORCE_JIT": "1", "CUDA_FORCE_PTX_JIT": "0"}, Kind.CUBIN, Fit.NATIVE, 0),
+        ({"CUDA_FORCE_JIT": "1"}, Kind.CUBIN, Fit.JIT_FORCED, 1),
+    ],
+)
+def test_a_ptx_variable_overrides_its_general_form(variables, kind, fit, blamed):
+    snapshot = Snapshot(gpus=[Gpu("GPU", Capability("9.0"), "option")], variables=variables)
+    (gpu,) = devices_of(snapshot, KNOWLEDGE)
+    assert unit_fit([code(kind, "90")], gpu) is fit
+    assert [variables[name] for name in gpu.jit_variables] == ["1"] * blamed

@@ -11,6 +11,8 @@ from cudafit.model.machine import Driver, Gpu, Snapshot
 from cudafit.model.versions import Capability, Version
 
 FORCE_PTX, DISABLE_PTX = "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"
+# Each of those, where it is set, overrides its general form, even with 0.
+_GENERAL_FORM = {FORCE_PTX: "CUDA_FORCE_JIT", DISABLE_PTX: "CUDA_DISABLE_JIT"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Device:
     windows: bool = False
     force_ptx: bool = False
     disable_ptx: bool = False
+    jit_variables: tuple[str, ...] = ()
 
     @property
     def architecture(self) -> Architecture | None:
@@ -78,6 +81,7 @@ def short_name(name: str) -> str:
 def devices_of(snapshot: Snapshot, knowledge: Knowledge, machine: str = "") -> list[Device]:
     """The GPUs that programs see, or all of them if every one is hidden."""
     gpus = [gpu for gpu in snapshot.gpus if gpu.visible] or snapshot.gpus
+    forcing, disabling = (_switched_on_by(name, snapshot) for name in (FORCE_PTX, DISABLE_PTX))
     return [
         Device(
             gpu,
@@ -86,8 +90,9 @@ def devices_of(snapshot: Snapshot, knowledge: Knowledge, machine: str = "") -> l
             machine,
             # WSL uses the driver of its Windows host.
             windows=snapshot.system == "windows" or snapshot.wsl,
-            force_ptx=_is_on(snapshot.variables.get(FORCE_PTX)),
-            disable_ptx=_is_on(snapshot.variables.get(DISABLE_PTX)),
+            force_ptx=bool(forcing),
+            disable_ptx=bool(disabling),
+            jit_variables=(*forcing, *disabling),
         )
         for gpu in gpus
     ]
@@ -102,8 +107,10 @@ def branches_for(architecture: Architecture, knowledge: Knowledge) -> list[Drive
     return [row for row in knowledge.drivers if first <= row.branch <= final]
 
 
-def _is_on(value: str | None) -> bool:
-    return value is not None and value.strip() == "1"
+def _switched_on_by(name: str, snapshot: Snapshot) -> list[str]:
+    """The variables to unset, so that this switch is off."""
+    values = {each: snapshot.variables.get(each, "").strip() for each in (name, _GENERAL_FORM[name])}
+    return [] if values[name] == "0" else [each for each, value in values.items() if value == "1"]
 
 
 def _limits_of(branch: DriverBranch) -> DriverLimits:
