@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import DATA
+from support import DATA, gencode
 
 RECORDS = [json.loads(line) for line in (DATA / "launches" / "index.jsonl").read_text().splitlines()]
 H200 = ("--gpu", "H200", "--driver", "580.178.04", "--json")
@@ -92,3 +92,14 @@ def test_a_driver_that_dropped_the_gpu_fails_fitting_code(programs, cli):
 def test_a_driver_older_than_the_gpu_fails_fitting_code(programs, cli):
     result = cli("check", programs / "023", "--gpu", "RTX 5090", "--driver", "550", "--json")
     assert (result.verdicts, result.codes("error")) == (["fails"], ["driver-too-old"])
+
+
+@pytest.mark.parametrize(("word", "code"), [("FORCE", "sm_90"), ("DISABLE", "compute_80")])
+def test_the_general_jit_variables_count_unless_overridden(word, code, build, cli, monkeypatch):
+    """From NVIDIA's programming guide. These were not among the recorded launches."""
+    arguments = "check", build("libk.so", *gencode(code)), "--gpu", "H100", "--json"
+    monkeypatch.setenv(f"CUDA_{word}_JIT", "1")
+    result = cli(*arguments)
+    assert (result.verdicts, result.commands) == (["fails"], [f"unset CUDA_{word}_JIT"])
+    monkeypatch.setenv(f"CUDA_{word}_PTX_JIT", "0")
+    assert cli(*arguments).status == 0

@@ -19,7 +19,7 @@ from cudafit.model.environment import Environment
 from cudafit.model.machine import Snapshot
 
 # No other variable is ever recorded, so that none can leak a secret.
-_VARIABLES = (VISIBLE, "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT")
+_VARIABLES = (VISIBLE, "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT", "CUDA_FORCE_JIT", "CUDA_DISABLE_JIT")
 _CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv")
 _CONTAINER_VARIABLES = (
     "container",

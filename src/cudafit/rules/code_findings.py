@@ -14,7 +14,7 @@ from cudafit.model.errors import DamagedError
 from cudafit.model.report import BAD_INPUT, Finding, Remedy, Severity
 from cudafit.rules import remedies
 from cudafit.rules.assessment import COMPANIONS, Assessment, Judged
-from cudafit.rules.device import DISABLE_PTX, FORCE_PTX, Device
+from cudafit.rules.device import Device
 from cudafit.rules.fit import Fit
 from cudafit.rules.wording import counted, describe_codes, kernel_name, listed
 
@@ -266,15 +266,16 @@ def _ptx_too_new(case: _Case) -> Finding:
 
 
 def _unset_variables(device: Device) -> list[Remedy]:
-    names = [name for name, on in ((FORCE_PTX, device.force_ptx), (DISABLE_PTX, device.disable_ptx)) if on]
-    return [Remedy(f"Unset {name}:", f"unset {name}") for name in names]
+    return [Remedy(f"Unset {name}:", f"unset {name}") for name in device.jit_variables]
 
 
 def _jit_variable(case: _Case) -> Finding:
+    word = "DISABLE" if case.fit is Fit.JIT_DISABLED else "FORCE"
+    name = next(each for each in case.device.jit_variables if word in each)
     if case.fit is Fit.JIT_DISABLED:
-        code, reason = "jit-support-missing", f"only PTX fits, and {DISABLE_PTX}=1 forbids compiling it"
+        code, reason = "jit-support-missing", f"only PTX fits, and {name}=1 forbids compiling it"
     else:
-        code, reason = "arch-not-in-binary", f"{FORCE_PTX}=1 hides the machine code, and no PTX fits"
+        code, reason = "arch-not-in-binary", f"{name}=1 hides the machine code, and no PTX fits"
     return Finding(
         code, "error", f"{_cannot_run(case)}: {reason}.", _evidence(case), _unset_variables(case.device)
     )
