@@ -85,8 +85,8 @@ def debug_run(
 
     `more` are options for the first tool. `stdout` is the descriptor for the command's standard output.
     """
-    if refusal := why_not_runnable(command[0]):
-        return DebugRunReport(findings=[Finding(BAD_INPUT, "error", refusal[0])], status=refusal[1])
+    if reason := why_not_runnable(command[0]):
+        return DebugRunReport(findings=[Finding(BAD_INPUT, "error", reason[0])], status=reason[1])
     program = shutil.which(command[0]) or command[0]
     options = TargetOptions()
     paths = installed(options)

@@ -20,6 +20,7 @@ _COMMANDS = (
     "debug",
     "autotune",
     "snapshot",
+    "fleet",
     "schema",
 )
 _INTERRUPTED = 130

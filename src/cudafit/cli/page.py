@@ -25,7 +25,7 @@ class Table:
 
 @dataclass
 class Page:
-    """It reads: headline, `before`, plot, diff, findings, `after`, closing.
+    """It reads: headline, `before`, plot, diff, findings, `after`, closing, command.
 
     `listings` has the source lines to show under a finding, by its message.
     """
@@ -36,6 +36,7 @@ class Page:
     headline: str = ""
     diff: str = ""
     closing: str = ""
+    command: str = ""
     plot: list[str] = field(default_factory=list)
     listings: dict[str, list[str]] = field(default_factory=dict)
 

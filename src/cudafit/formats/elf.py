@@ -116,7 +116,7 @@ class Elf:
     def owners(self, symbol: str, section: Section) -> list[str]:
         """The file of each local symbol with this name in a section, in the order of their addresses."""
         rows, table = self._table(_SYMTAB, "IBxHQ8x" if self._wide else "II4xBxH")
-        strings = table.read(0, table.size)
+        strings = b"" if table is self.source else table.read(0, table.size)
         wanted, index, file = f"{symbol}\0".encode(), self.sections.index(section), 0
         found = []
         for row in rows:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from cudafit.knowledge.rows import Architecture, DriverBranch
@@ -11,6 +12,8 @@ from cudafit.model.versions import Capability, Version
 
 FORCE_PTX, DISABLE_PTX = "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"
 BNB_VERSION = "BNB_CUDA_VERSION"
+# Each of those, where it is set, overrides its general form, even with 0.
+_GENERAL_FORM = {FORCE_PTX: "CUDA_FORCE_JIT", DISABLE_PTX: "CUDA_DISABLE_JIT"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Device:
     force_ptx: bool = False
     disable_ptx: bool = False
     bnb_version: str = ""
+    jit_variables: tuple[str, ...] = ()
 
     @property
     def architecture(self) -> Architecture | None:
@@ -51,6 +55,11 @@ class Device:
     @property
     def supporting_branches(self) -> list[DriverBranch]:
         return branches_for(self.architecture, self.knowledge) if self.architecture else []
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for the cards of one model in one machine."""
+        return self.machine, self.gpu.name, self.gpu.capability, self.driver
 
     def under(self, branch: DriverBranch) -> Device:
         return replace(self, driver=_limits_of(branch))
@@ -63,6 +72,10 @@ class Device:
         return f"{name} of {self.machine}" if self.machine else name
 
 
+def distinct(devices: Iterable[Device]) -> list[Device]:
+    return list({device.identity: device for device in devices}.values())
+
+
 def short_name(name: str) -> str:
     return name.removeprefix("NVIDIA ").removeprefix("GeForce ")
 
@@ -70,6 +83,7 @@ def short_name(name: str) -> str:
 def devices_of(snapshot: Snapshot, knowledge: Knowledge, machine: str = "") -> list[Device]:
     """The GPUs that programs see, or all of them if every one is hidden."""
     gpus = [gpu for gpu in snapshot.gpus if gpu.visible] or snapshot.gpus
+    forcing, disabling = (_switched_on_by(name, snapshot) for name in (FORCE_PTX, DISABLE_PTX))
     return [
         Device(
             gpu,
@@ -78,8 +92,9 @@ def devices_of(snapshot: Snapshot, knowledge: Knowledge, machine: str = "") -> l
             machine,
             # WSL uses the driver of its Windows host.
             windows=snapshot.system == "windows" or snapshot.wsl,
-            force_ptx=_is_on(snapshot.variables.get(FORCE_PTX)),
-            disable_ptx=_is_on(snapshot.variables.get(DISABLE_PTX)),
+            force_ptx=bool(forcing),
+            disable_ptx=bool(disabling),
+            jit_variables=(*forcing, *disabling),
             bnb_version=snapshot.variables.get(BNB_VERSION, ""),
         )
         for gpu in gpus
@@ -95,8 +110,10 @@ def branches_for(architecture: Architecture, knowledge: Knowledge) -> list[Drive
     return [row for row in knowledge.drivers if first <= row.branch <= final]
 
 
-def _is_on(value: str | None) -> bool:
-    return value is not None and value.strip() == "1"
+def _switched_on_by(name: str, snapshot: Snapshot) -> list[str]:
+    """The variables to unset, so that this switch is off."""
+    values = {each: snapshot.variables.get(each, "").strip() for each in (name, _GENERAL_FORM[name])}
+    return [] if values[name] == "0" else [each for each, value in values.items() if value == "1"]
 
 
 def _limits_of(branch: DriverBranch) -> DriverLimits:
