@@ -86,6 +86,15 @@ def test_importing_the_package_loads_nothing_heavy():
     assert loaded & {"click", "rich", "msgspec", "pynvml", "zstandard", "cudafit"} == {"cudafit"}
 
 
+def test_inspecting_a_binary_loads_no_parser_tables_or_layout_library(programs):
+    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import cudafit.__main__"
+    loaded = set(
+        subprocess.check_output([sys.executable, "-c", code, "inspect", programs / "005"], text=True).split()
+    )
+    assert "cudafit.formats.fatbin" in loaded
+    assert loaded & {"click", "rich", "dataclasses", "subprocess", "numpy", "cudafit.knowledge"} == set()
+
+
 def commands(group=root_command, path=()):
     yield path
     for name in group.list_commands(None) if isinstance(group, click.Group) else ():

@@ -19,9 +19,10 @@ from cudafit.model.report import CheckReport, Finding, Remedy, ranked
 from cudafit.model.support import Promise
 from cudafit.rules import generations
 from cudafit.rules.assessment import Assessment, assess
-from cudafit.rules.code_findings import findings_for, unreadable_findings
+from cudafit.rules.code_findings import findings_for
 from cudafit.rules.device import Device, distinct
 from cudafit.rules.driver_findings import NAME_A_GPU, newer_driver
+from cudafit.rules.file_findings import unreadable_findings
 
 _NAME_ONE = Remedy("Name the GPU that it should run on, as in:", 'cudafit check PATH --gpu "RTX 4090"')
 
@@ -34,6 +35,10 @@ class _Targets:
     machines: list[Machine] = dataclasses.field(default_factory=list)
     surveyed: list[Device] = dataclasses.field(default_factory=list)
     findings: list[Finding] = dataclasses.field(default_factory=list)
+
+    @property
+    def has_own_gpu(self) -> bool:
+        return any(not each.machine and each.gpu.found_by != "option" for each in self.required)
 
     def require(self, machines: Iterable[Machine]) -> None:
         for machine in machines:
@@ -67,6 +72,8 @@ def check(
     targets = {promise: _targets(options, promise) for promise in dict.fromkeys(promises)}
     report = CheckReport(findings=[finding for each in targets.values() for finding in each.findings])
     for name, promise in zip(names, promises, strict=True):
+        # A project's GPUs, like those of --gpu, are not in this machine.
+        elsewhere = dataclasses.replace(options, gpu=promise.gpus)
         artifact = open_path(name, options.host, progress)
         assessments, findings = judge_artifact(artifact, targets[promise].required)
         report.verdicts += for_each_member(
@@ -82,7 +89,12 @@ def check(
             map(strictly, findings) if (promise.strict if strict is None else strict) else findings
         )
         report.findings = with_loading(
-            report.findings, loading_findings(artifact, options, targets[promise].required)
+            report.findings,
+            loading_findings(
+                artifact,
+                elsewhere if promise.gpus and not targets[promise].has_own_gpu else options,
+                targets[promise].required,
+            ),
         )
     report.findings = ranked(report.findings)
     return report

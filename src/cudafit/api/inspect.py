@@ -5,23 +5,27 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from cudafit.api.debug_info import debug_info, uneven
-from cudafit.api.paths import open_path
-from cudafit.api.target import PathName
-from cudafit.artifacts.scan import Progress
-from cudafit.machine.host import Host
+from cudafit.formats.binary import read_binary, with_hidden_code
 from cudafit.model.code import Artifact, Kind, Member, Unit, Unreadable
 from cudafit.model.errors import DamagedError
 from cudafit.model.report import Counts, EmbeddedCounts, FileCode, Finding, InspectReport, ranked
-from cudafit.rules.code_findings import no_gpu_code, unreadable_findings
+from cudafit.model.versions import Target
+from cudafit.rules.file_findings import no_gpu_code, unreadable_findings
+
+if TYPE_CHECKING:
+    from cudafit.api.target import PathName
+    from cudafit.artifacts.scan import Progress
 
 
 def inspect(paths: Iterable[PathName], progress: Progress | None = None) -> InspectReport:
     """A folder stands for those of its files that hold device code."""
     report = InspectReport()
     for path in paths:
-        artifact = open_path(path, Host(), progress)
+        artifact = _open(os.fspath(path), progress)
         unreadable, files = list(artifact.unreadable), list[FileCode]()
         for member in artifact.members:
             try:
@@ -41,6 +45,17 @@ def inspect(paths: Iterable[PathName], progress: Progress | None = None) -> Insp
             report.findings.append(no_gpu_code(artifact))
     report.findings = ranked(report.findings)
     return report
+
+
+def _open(path: str, progress: Progress | None) -> Artifact:
+    """A lone binary is read sooner than the code for folders, packages and environments is imported."""
+    with suppress(DamagedError):
+        if (binary := read_binary(path)).format not in ("archive", "other"):
+            return Artifact(path, "file", members=[Member(with_hidden_code(binary), path)])
+    from cudafit.api.paths import open_path
+    from cudafit.machine.host import Host
+
+    return open_path(path, Host(), progress)
 
 
 def describe(member: Member, artifact: Artifact) -> list[FileCode]:
@@ -78,9 +93,14 @@ def _as_given(path: str, artifact: Artifact) -> str:
 
 
 def _counts(units: Sequence[Unit]) -> Counts:
+    # Codes are few, and compare by identity.
+    codes = Counter([image.code for unit in units for image in unit.images])
+
     def of(kind: Kind) -> dict[str, int]:
-        codes = (image.code for unit in units for image in unit.images)
-        counted = Counter(code.target for code in codes if code.kind is kind and code.target)
+        counted: Counter[Target] = Counter()
+        for code, count in codes.items():
+            if code.kind is kind and code.target:
+                counted[code.target] += count
         return {str(target): count for target, count in sorted(counted.items())}
 
     return Counts(of(Kind.CUBIN), of(Kind.PTX))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cudafit.cli.page import Table
-from cudafit.model.loading import LoadedLibrary
+from cudafit.model.libraries import LoadedLibrary
 from cudafit.model.report import DoctorReport
 from cudafit.rules.loader_remedies import described
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 if TYPE_CHECKING:
     from cudafit.model.report import Finding
@@ -13,32 +14,30 @@ if TYPE_CHECKING:
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-@dataclass
-class Table:
+class Table(Struct):
     """Without a header, it is a list of labelled facts. `verdicts` colours the cells after the first."""
 
     rows: list[list[str]]
-    header: list[str] = field(default_factory=list)
+    header: list[str] = []
     title: str = ""
     verdicts: bool = False
 
 
-@dataclass
-class Page:
+class Page(Struct):
     """It reads: headline, `before`, plot, diff, findings, `after`, closing, command.
 
     `listings` has the source lines to show under a finding, by its message.
     """
 
     findings: list[Finding]
-    before: list[Table] = field(default_factory=list)
-    after: list[Table] = field(default_factory=list)
+    before: list[Table] = []
+    after: list[Table] = []
     headline: str = ""
     diff: str = ""
     closing: str = ""
     command: str = ""
-    plot: list[str] = field(default_factory=list)
-    listings: dict[str, list[str]] = field(default_factory=dict)
+    plot: list[str] = []
+    listings: dict[str, list[str]] = {}
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,9 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from cudafit.formats import ar, cubin, elf, fatbin, host, pe, ptx
 from cudafit.formats.embedded import DataSections
@@ -31,8 +33,7 @@ _UNREAD = Image(Code(Kind.UNKNOWN), 0, None)
 _MAX_DEPTH = 8
 
 
-@dataclass
-class _Reading:
+class _Reading(Struct):
     """What the members of a static library share, however deep they lie."""
 
     budget: fatbin.Budget = field(default_factory=fatbin.Budget)

@@ -1,18 +1,22 @@
-"""Device code as it lies in files, folders and environments."""
+"""Device code as it lies in files, folders and environments.
+
+Nothing that `inspect` needs uses dataclasses, whose import would add a tenth to its time.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from cudafit.model.environment import Environment, Package
 from cudafit.model.versions import Target, Version
+
+if TYPE_CHECKING:
+    from cudafit.model.environment import Environment, Package
 
 DebugInfo = Literal["none", "lines", "full"]
 Format = Literal[
@@ -35,8 +39,7 @@ class Kind(Enum):
     UNKNOWN = "unknown code"
 
 
-@dataclass(frozen=True, eq=False)
-class Code:
+class Code(Struct, frozen=True, eq=False):
     """What an image's header says. Together with a GPU and a driver, it decides the fit.
 
     The reader makes one object for each distinct header, so identity serves as a fast equality.
@@ -78,8 +81,7 @@ class Image(Struct, gc=False):
         return contents is None or bool(contents.working_kernels)
 
 
-@dataclass(frozen=True, eq=False)
-class Unit:
+class Unit(Struct, eq=False, dict=True):
     """One translation unit: the same kernels, compiled for several targets.
 
     A `bare` one is a cubin or PTX text that lies among a file's data, outside any container.
@@ -142,8 +144,7 @@ class Data(Protocol):
         """Whether the file calls the driver's functions that load code."""
 
 
-@dataclass(frozen=True, eq=False)
-class Binary:
+class Binary(Struct, eq=False, dict=True):
     """A file's device code.
 
     `relocatable` holds the `-rdc` units; before the device link, they are in `units` too. `runtime` is the
@@ -226,12 +227,11 @@ class Unreadable(NamedTuple):
     reason: str
 
 
-@dataclass
-class Artifact:
+class Artifact(Struct):
     """What one path holds. `environment` is the one that it is, or lies in."""
 
     path: str
     kind: Literal["file", "folder", "environment", "package", "image"]
     environment: Environment | None = None
-    members: list[Member] = field(default_factory=list)
-    unreadable: list[Unreadable] = field(default_factory=list)
+    members: list[Member] = []
+    unreadable: list[Unreadable] = []

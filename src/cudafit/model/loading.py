@@ -5,54 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from msgspec import Struct
-
 from cudafit.model.environment import Environment, Package
+from cudafit.model.libraries import LibraryCopy, LoadedLibrary
 from cudafit.model.versions import Version
 
-FoundBy = Literal[
-    "path",
-    "PyTorch",
-    "LD_PRELOAD",
-    "RPATH",
-    "LD_LIBRARY_PATH",
-    "RUNPATH",
-    "ld.so.cache",
-    "default",
-    "unreached",
-]
 # How sure it is that a library is loaded, and that nothing unseen loads its libraries first.
 Certainty = Literal["certain", "likely", "possible"]
-
-
-class LibraryCopy(Struct, frozen=True):
-    """`entry` is the item of a search path that leads to it, as it is written there.
-
-    "PyTorch" loads a copy by its path. An "unreached" copy lies in no folder that the loader searches.
-    """
-
-    path: str
-    found_by: FoundBy = "path"
-    entry: str = ""
-    version: str | None = None
-    package: str = ""
-
-    @property
-    def file_name(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    @property
-    def folder(self) -> str:
-        return self.path.rpartition("/")[0]
-
-
-class LoadedLibrary(Struct, frozen=True):
-    """The copy that is loaded under a name, for a program or a package, and the others, best first."""
-
-    name: str
-    loaded_for: str
-    copy: LibraryCopy
-    shadows: list[LibraryCopy] = []
 
 
 @dataclass

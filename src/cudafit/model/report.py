@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from cudafit.model.code import DebugInfo
-from cudafit.model.loading import LoadedLibrary
+from cudafit.model.libraries import LoadedLibrary
 from cudafit.model.machine import Snapshot
 from cudafit.model.support import Support
 

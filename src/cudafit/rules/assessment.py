@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from msgspec import structs
+
 from cudafit.model.code import Artifact, Member
 from cudafit.model.report import PackageVerdict, PathVerdict, Verdict
 from cudafit.model.versions import Version
@@ -122,7 +124,9 @@ def assess(artifact: Artifact, device: Device) -> Assessment:
         groups.setdefault(member.within, []).append(member)
     if len(groups) < 2:
         return _assess(artifact, device, alone=True)
-    parts = [_assess(replace(artifact, members=each), device, bool(name)) for name, each in groups.items()]
+    parts = [
+        _assess(structs.replace(artifact, members=each), device, bool(name)) for name, each in groups.items()
+    ]
     judged = [item for part in parts for item in part.judged]
     return Assessment(artifact, device, judged, [pick for part in parts for pick in part.picks])
 

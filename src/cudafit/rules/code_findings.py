@@ -9,13 +9,14 @@ from itertools import islice
 from msgspec.structs import replace
 
 from cudafit.knowledge.tables import DATE
-from cudafit.model.code import Artifact, Kind, Unit, Unreadable, cheapest_first
+from cudafit.model.code import Kind, Unit, Unreadable, cheapest_first
 from cudafit.model.errors import DamagedError
-from cudafit.model.report import BAD_INPUT, Finding, Remedy, Severity
+from cudafit.model.report import Finding, Remedy, Severity
 from cudafit.rules import remedies
 from cudafit.rules.assessment import COMPANIONS, Assessment, Judged
 from cudafit.rules.bitsandbytes_findings import pick_findings
 from cudafit.rules.device import Device
+from cudafit.rules.file_findings import no_gpu_code, unreadable_findings
 from cudafit.rules.fit import Fit
 from cudafit.rules.wording import counted, describe_codes, kernel_name, listed
 
@@ -84,28 +85,6 @@ def findings_for(assessment: Assessment, others: Sequence[Device] = ()) -> list[
     if assessment.verdict == "no-gpu-code":
         findings.append(no_gpu_code(artifact))
     return findings
-
-
-def no_gpu_code(artifact: Artifact) -> Finding:
-    return Finding("no-gpu-code", "note", f"{artifact.path} holds no GPU kernels.")
-
-
-def unreadable_findings(artifact: Artifact, files: Sequence[Unreadable]) -> list[Finding]:
-    """A named file that cannot be read is misuse. Inside a folder, it leaves the verdict open."""
-    if not files:
-        return []
-    if artifact.kind == "file":
-        return [Finding(BAD_INPUT, "error", f"{artifact.path} {files[0].reason}.")]
-    evidence = [f"{file.name} {file.reason}" for file in files]
-    message = (
-        f"{evidence[0]}." if len(files) == 1 else f"{len(files)} files in {artifact.path} cannot be read."
-    )
-    remedy = Remedy("Restore, rebuild or reinstall what is damaged, and check again.")
-    return [
-        Finding(
-            "file-unreadable", "warning", message, evidence[:20] * (len(files) > 1), [remedy], undecided=True
-        )
-    ]
 
 
 def _is_torch(item: Judged) -> bool:

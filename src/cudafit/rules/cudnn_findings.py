@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from cudafit.knowledge.rows import CudnnSeries
 from cudafit.knowledge.tables import DATE, Knowledge
 from cudafit.model.environment import Environment
-from cudafit.model.loading import LibraryCopy, Load, LoadedLibrary, Loading
+from cudafit.model.libraries import LibraryCopy, LoadedLibrary
+from cudafit.model.loading import Load, Loading
 from cudafit.model.machine import Cudnn
 from cudafit.model.report import Finding, Remedy, Severity
 from cudafit.model.versions import Version

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from cudafit.knowledge.library_names import stem
 from cudafit.model.environment import Package
-from cudafit.model.loading import Absent, LibraryCopy, LoadedLibrary, Loading
+from cudafit.model.libraries import LibraryCopy, LoadedLibrary
+from cudafit.model.loading import Absent, Loading
 from cudafit.model.report import Remedy
 from cudafit.rules.wording import listed, pip_install, quoted
 

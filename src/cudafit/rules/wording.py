@@ -5,9 +5,12 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from cudafit.model.code import Code, Kind
-from cudafit.model.environment import Environment
+
+if TYPE_CHECKING:
+    from cudafit.model.environment import Environment
 
 _NAME_LENGTH = re.compile(r"L?(\d{1,4})")
 

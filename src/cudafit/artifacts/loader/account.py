@@ -23,7 +23,8 @@ from cudafit.knowledge.library_names import (
     stem,
 )
 from cudafit.model.environment import Package
-from cudafit.model.loading import Absent, LibraryCopy, Load, LoadedLibrary, Mismatch
+from cudafit.model.libraries import LibraryCopy, LoadedLibrary
+from cudafit.model.loading import Absent, Load, Mismatch
 
 _DRIVER, _STUB_ERROR = "libcuda.so.1", 34
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cudafit.artifacts.loader.files import SharedFile
 from cudafit.artifacts.loader.search import Loaded, Place, Search
 from cudafit.formats.dynamic_symbols import Import, Need
-from cudafit.model.loading import FoundBy
+from cudafit.model.libraries import FoundBy
 
 # Gives those of a file's imports that are worth looking up.
 Select = Callable[[Loaded], Sequence[Import]]

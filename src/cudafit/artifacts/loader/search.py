@@ -16,7 +16,7 @@ from cudafit.formats import loader_cache
 from cudafit.formats.dynamic import Abi
 from cudafit.formats.source import FileSource
 from cudafit.model.errors import DamagedError
-from cudafit.model.loading import FoundBy
+from cudafit.model.libraries import FoundBy
 
 _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)(?!\w))")
 MAX_FOLDERS = 1024
