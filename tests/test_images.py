@@ -229,6 +229,15 @@ def test_a_layer_that_cannot_be_read_could_change_anything(lower, change, cause,
     assert re.search(cause, result.findings[0]["message"])
 
 
+def test_a_layer_without_its_closing_mark_is_whole_only_at_its_manifests_size(new, check):
+    layout = Layout()
+    both = tar({"a.so": new, "b.so": new})
+    first = both[: both.index(b"b.so")]
+    assert check(layout.files(layout.image([layout.blob(first, "tar")]))).verdicts == ["runs"]
+    result = check(layout.files(layout.image([layout.blob(first, "tar", size=len(both))])))
+    assert (result.verdicts, "is truncated" in result.out) == (["unknown"], True)
+
+
 def test_broken_manifests_are_named(check):
     layout = Layout()
     loop = {"digest": "sha256:loop"}

@@ -137,6 +137,7 @@ def test_conda_packages_in_both_forms(samples, cli, tmp_path):
         result = cli("check", path, "--gpu", "H100", "--gpu", "T4", "--json")
         assert result.verdicts == ["runs", "fails"]
         assert result.findings[0]["message"].startswith("libk 1.2 cannot run")
+        assert [file.path for file in inspect([path]).files] == [f"{path}/lib/libk.so.1"]
 
 
 def test_each_wheel_of_a_release_must_run(samples, cli, tmp_path):

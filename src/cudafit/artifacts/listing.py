@@ -40,7 +40,7 @@ class Lister:
 
     def archive(self, source: Source, depth: int = 0, is_layer: bool = False) -> Listing | None:
         """None for what is no archive. Raises DamagedError."""
-        entries = entries_of(source, self._pool, _is_wanted)
+        entries = entries_of(source, self._pool, _is_wanted, is_layer)
         if entries is not None and depth >= MAX_DEPTH:
             raise ArchiveLimitError(f"nests archives deeper than the limit of {MAX_DEPTH}")
         return None if entries is None else self._list(entries, depth, is_layer)
@@ -104,7 +104,7 @@ class Lister:
             return _PLAIN["special"]
         if is_blob or places.is_opened(name, is_system=is_layer):
             if (listing := self._nested(source, head, depth + 1, is_blob)) is not None:
-                return Archive(listing)
+                return Archive(listing, source.size)
             if not is_blob:
                 raise DamagedError("is damaged: it is no zip or tar archive" if source.size else "is empty")
         try:
@@ -148,7 +148,7 @@ class Lister:
                 if each.is_dir(follow_symlinks=False):
                     if not (is_system and places.is_outside_system(f"{name}/")):
                         folders.append(f"{name}/")
-                elif each.is_symlink() and (is_system or not os.path.isfile(each.path)):
+                elif each.is_symlink() and (is_system or not _leads_to_file_outside(each.path, root)):
                     yield Entry(name, "symlink", target=os.readlink(each.path))
                 elif _is_wanted(name):
                     yield self._disk_file(name, each.path, first_names)
@@ -179,6 +179,10 @@ def _is_wanted(name: str) -> bool:
     if _RECORD.search(name) or _DOCUMENT.search(name):
         return True
     return not is_never_code(name) and not is_skipped_folder(name.rpartition("/")[0])
+
+
+def _leads_to_file_outside(link: str, root: str) -> bool:
+    return os.path.isfile(link) and not os.path.realpath(link).startswith(os.path.realpath(root) + os.sep)
 
 
 def _fail(error: OSError) -> Source:

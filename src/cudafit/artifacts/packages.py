@@ -99,6 +99,9 @@ class _Collector:
         for image in images:
             own = f"{prefix}{image.label}/" if len(images) > 1 else prefix
             layers = [(layer, saved.find(folder + layer)) for layer in image.layers or ()]
+            for index, size in enumerate(image.sizes):
+                if isinstance(node := layers[index][1], Archive) and node.size < size:
+                    layers[index] = layers[index][0], Damage("is truncated: its manifest gives a larger size")
             faults = [_layer_fault(layer, node) for layer, node in layers if not isinstance(node, Archive)]
             # Any layer can replace or delete what the others hold, so without one nothing is certain.
             if faults or image.layers is None:

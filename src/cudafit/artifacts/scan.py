@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 
 from cudafit.artifacts import places
 from cudafit.artifacts.ownership import Owners
@@ -182,7 +181,8 @@ class _Scan:
     def _name_of(self, path: str) -> str:
         site = self._owners.site_of(path) if self._owners and not self._is_folder else None
         base = site or self._root
-        return Path(path).relative_to(base).as_posix() if Path(path).is_relative_to(base) else path
+        above = os.path.join(base, "")
+        return path.removeprefix(above).replace(os.sep, "/") if path.startswith(above) else path
 
     def _should_be_readable(self, path: str) -> bool:
         """An empty marker file or a pipe is no fault. An empty library, or a cut or locked program, is."""

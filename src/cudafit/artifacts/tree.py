@@ -61,6 +61,7 @@ Listing = list[tuple[str, Node]]
 @dataclass(eq=False)
 class Archive(Node):
     listing: Listing
+    size: int
 
 
 class _Children(dict[str, Node], Node):

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from operator import attrgetter
 
 from cudafit.formats.binary import BINARY_NAME
 from cudafit.model.code import Binary, Member, Unreadable
@@ -18,13 +19,12 @@ Skip = Callable[[os.DirEntry[str]], bool]
 _TEXT = "c cc cfg cmake cpp cs css csv cu cuh d h hh hpp htm html in inc inl ini ipynb java jinja js json md"
 _MORE_TEXT = "pem proto pxd pxi py pyi pyx rst sh svg toml ts txt typed xml yaml yml"
 _DATA = "jpeg jpg mo npy npz pb pdf pkl png pt pth pyc safetensors ttf weights"
-_NEVER_CODE = frozenset(f"{_TEXT} {_MORE_TEXT} {_DATA}".split())
+_NEVER_CODE = frozenset(f".{suffix}" for suffix in f"{_TEXT} {_MORE_TEXT} {_DATA}".split())
 _SKIPPED_FOLDERS = ("__pycache__", ".git", ".hg", ".svn", ".dist-info", "conda-meta")
 
 
 def is_never_code(path: str) -> bool:
-    stem, _, suffix = path.rpartition("/")[2].rpartition(".")
-    return bool(stem) and suffix in _NEVER_CODE
+    return path[path.rfind(".", path.rfind("/") + 2) :] in _NEVER_CODE
 
 
 def is_skipped_folder(path: str) -> bool:
@@ -60,15 +60,16 @@ def candidates(roots: Iterable[tuple[str, Skip | None]]) -> Iterator[str | Unrea
         above = os.path.realpath(root) + os.sep
         folders, links = [root], list[str]()
         while folders or links:
-            path = folders.pop() if folders else links.pop()
+            is_link = not folders
+            path = links.pop() if is_link else folders.pop()
             if not _is_new(path, seen):
                 continue
-            if not os.path.isdir(path):
+            if (is_link or path == root) and not os.path.isdir(path):
                 yield path
                 continue
             try:
                 with os.scandir(path) as scan:
-                    entries = sorted((e for e in scan if _may_matter(e, skip)), key=lambda entry: entry.name)
+                    entries = _worth_a_look(scan, skip)
             except OSError as error:
                 yield Unreadable(path, f"cannot be read: {error.strerror}")
                 continue
@@ -82,12 +83,15 @@ def candidates(roots: Iterable[tuple[str, Skip | None]]) -> Iterator[str | Unrea
                     yield entry.path
 
 
-def _may_matter(entry: os.DirEntry[str], skip: Skip | None) -> bool:
-    stem, _, suffix = entry.name.rpartition(".")
-    # A folder can be called llama.cpp.
-    if stem and suffix in _NEVER_CODE and entry.is_file():
-        return False
-    return not entry.name.endswith(_SKIPPED_FOLDERS) and not (skip and skip(entry))
+def _worth_a_look(entries: Iterable[os.DirEntry[str]], skip: Skip | None) -> list[os.DirEntry[str]]:
+    # This runs for every file, so it is kept to one expression. A folder can be called llama.cpp.
+    kept = [
+        entry
+        for entry in entries
+        if not ((name := entry.name)[name.rfind(".", 1) :] in _NEVER_CODE and entry.is_file())
+        and not name.endswith(_SKIPPED_FOLDERS)
+    ]
+    return sorted((entry for entry in kept if not (skip and skip(entry))), key=attrgetter("name"))
 
 
 def _is_new(path: str, seen: set[object]) -> bool:

@@ -38,18 +38,20 @@ def is_zip(head: bytes) -> bool:
     return head.startswith(_ZIP_MAGIC)
 
 
-def entries_of(source: Source, pool: Pool, wanted: Callable[[str], bool]) -> Iterator[Entry] | None:
+def entries_of(
+    source: Source, pool: Pool, wanted: Callable[[str], bool], is_layer: bool
+) -> Iterator[Entry] | None:
     """None for what is no archive. `wanted` tells which of a zip's files will be opened."""
     head = source.read(0, min(source.size, _BLOCK))
     if is_zip(head):
         return _zip_entries(source, pool, wanted)
     if _is_tar(head):
-        return _tar_entries(source, pool)
+        return _tar_entries(source, pool, is_layer)
     if decoder := decoders.decoder_for(head):
         stream = Stream(source, decoder, pool)
         head = stream.read_up_to(0, _BLOCK)
         if _is_tar(head):
-            return _tar_entries(stream, pool)
+            return _tar_entries(stream, pool, is_layer or decoder.seals)
         if len(head) < _BLOCK and not decoder.seals:
             raise DamagedError("is truncated: its compressed data ends too early")
         stream.stop()
@@ -133,7 +135,8 @@ def _zip_member(source: Source, info: ZipInfo, pool: Pool) -> Stream:
     return Stream(packed, _ZIP_METHODS[info.compress_type], pool, info.file_size, info.CRC)
 
 
-def _tar_entries(source: Source, pool: Pool) -> Iterator[Entry]:
+def _tar_entries(source: Source, pool: Pool, is_whole: bool) -> Iterator[Entry]:
+    """umoci omits the closing mark. It is not needed where gzip or a manifest shows the tar `is_whole`."""
     import tarfile
 
     file: Any = _File(source, _MAX_HEADER)
@@ -157,7 +160,7 @@ def _tar_entries(source: Source, pool: Pool) -> Iterator[Entry]:
     last = _block_at(file, end)
     if isinstance(source, Stream):
         source.finish()
-    if len(last) < _BLOCK and (any(last) or not (isinstance(source, Stream) and source.seals)):
+    if len(last) < _BLOCK and (any(last) or not is_whole):
         raise DamagedError("is truncated: the mark that ends a tar archive is missing")
     if any(last):
         raise DamagedError("is damaged: a tar header is invalid")

@@ -29,6 +29,7 @@ class SavedImage(NamedTuple):
     label: str
     layers: tuple[str, ...] | None
     optional: bool = False
+    sizes: tuple[int, ...] = ()
 
 
 class _Platform(Struct):
@@ -40,6 +41,7 @@ class _Platform(Struct):
 class _Descriptor(Struct, rename="camel"):
     digest: str
     media_type: str = ""
+    size: int = 0
     platform: _Platform | None = None
     annotations: dict[str, str] | None = None
 
@@ -79,7 +81,8 @@ def saved_images(document: Documents) -> list[SavedImage] | None:
         if _has(docker, b'"schemaVersion"', b'"layers"', b'"digest"'):
             # skopeo's dir: form.
             layers = _decode(docker, _Manifest, "manifest.json").layers or ()
-            images.append(SavedImage("", tuple(layer.digest.partition(":")[2] for layer in layers)))
+            paths = tuple(layer.digest.partition(":")[2] for layer in layers)
+            images.append(SavedImage("", paths, sizes=tuple(layer.size for layer in layers)))
         elif tags:
             images += _legacy_images(tags, document)
         if not images:
@@ -112,7 +115,8 @@ class _OciWalk:
         if manifest.layers is not None:
             files = [layer for layer in manifest.layers if not layer.media_type.endswith(_NOT_FILES)]
             if files or not manifest.layers:
-                yield SavedImage(label, tuple(layer.path for layer in files), self._is_optional(depth))
+                paths, sizes = tuple(each.path for each in files), tuple(each.size for each in files)
+                yield SavedImage(label, paths, self._is_optional(depth), sizes)
         for entry in manifest.manifests or ():
             self._visits += 1
             if self._visits > 4 * MAX_IMAGES:

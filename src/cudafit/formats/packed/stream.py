@@ -76,7 +76,7 @@ class Stream:
         crc: int | None = None,
     ) -> None:
         self._packed, self._kind, self._pool = packed, kind, pool
-        self.size, self.seals = size, kind.seals
+        self.size = size
         self.access = max(access_of(packed), Access.FROM_CHECKPOINT if kind.copies else Access.FROM_START)
         self.checkpoints: list[tuple[int, Decoder]] = []
         self._decoder: Decoder | None = None
