@@ -42,7 +42,7 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="cudafit")
 def cli() -> None:
-    """Get CUDA code to build and run on the GPU that you have.
+    """Get CUDA code to build, run, debug and tune on the GPU that you have.
 
     Without a command, cudafit runs doctor.
 
