@@ -29,7 +29,7 @@ bench: .envs/dev/product .envs/toolkit/ready .envs/torch/ready
 	$(BIN)/python benchmarks/doctor.py .envs/torch
 	$(BIN)/python benchmarks/binaries.py .envs/torch/lib/python*/site-packages/torch/lib/libtorch_cuda.so \
 		.envs/toolkit/cuda/bin/cuobjdump
-	$(BIN)/python benchmarks/packages.py $(WHEEL)
+	$(BIN)/python benchmarks/packages.py .envs/torch $(WHEELS)
 	$(BIN)/python benchmarks/fleet.py .envs/torch
 	$(BIN)/python benchmarks/fix.py $(TREE)
 	$(BIN)/python benchmarks/logs.py
