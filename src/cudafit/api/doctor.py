@@ -112,4 +112,11 @@ def _tool_findings(
             demoted(finding) if finding.code == "host-compiler-unsupported" else finding for finding in found
         ]
     findings += found if toolkit_named or about_machine else map(demoted, found)
-    return [*findings, *(toolkit_mismatches(environment, snapshot, knowledge) if environment else ())]
+    # Where the loader has named the missing libraries, the tables add nothing.
+    unloadable = {
+        name for each in known if each.code == "runtime-library-not-found" for name in each.packages
+    }
+    mismatches = toolkit_mismatches(environment, snapshot, knowledge) if environment else ()
+    return findings + [
+        each for each in mismatches if each.severity == "note" or unloadable.isdisjoint(each.packages)
+    ]
