@@ -74,6 +74,12 @@ def test_ncu_sums_launches_in_any_unit_and_tells_of_its_limit(replay, profile):
     assert profile("--json", "--launches", 3, "./app").codes("note") == ["not-checked"]
 
 
+def test_a_table_that_is_only_printed_is_read(profile, root):
+    write(root / "bin/ncu", f"#!{sys.executable}\nprint({NCU!r})\n", executable=True)
+    result = profile("--json", "--tool", "ncu", "./app")
+    assert (result.status, times(result)) == (0, [(1, 1_500_000), (2, 5_000)])
+
+
 def test_no_file_is_overwritten(replay, profile, tmp_path, root):
     replay("nsys", NSYS)
     write(tmp_path / "app.nsys-rep", "mine")

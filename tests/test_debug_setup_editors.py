@@ -1,6 +1,8 @@
 """What `debug setup` writes into build files, without building."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -22,7 +24,7 @@ EXTENSION = '''\
 from setuptools import setup
 from torch.utils.cpp_extension import CUDAExtension
 
-fast = ["-O3"]
+fast = ["--optimize", "3"]
 setup(
     name="ext",  # a comment
     ext_modules=[
@@ -88,6 +90,31 @@ def test_after_fix_it_keeps_the_choices_and_undoes_only_its_own(kind, fix, tree,
     assert contents(folder) == original
 
 
+@pytest.mark.parametrize("command", [["fix"], ["debug", "setup"]])
+def test_the_undo_that_it_prints_works_from_where_the_user_is(command, tree, cli, monkeypatch, tmp_path):
+    folder = tree({"Makefile": MAKEFILE.replace("sm_90", "sm_30")}, name="my tree")
+    original = contents(folder)
+    monkeypatch.chdir(tmp_path)
+    said = cli(*command, "my tree", "--write", "--gpu=H100", "--cuda-home", TOOLKIT).out
+    cli(*shlex.split(re.findall(r"`cudafit\s([^`]*--undo)`", said)[-1]))
+    assert contents(folder) == original
+
+
+@pytest.mark.parametrize(("links", "errors"), [("-lcudart", []), ("-lcublas", ["link-library-not-found"])])
+def test_a_fork_needs_only_the_libraries_that_it_names(links, errors, tree, cli):
+    head = f"GPU=1\nCUDNN=0\nEXEC=darknet\nARCH= -arch=sm_90\nLDFLAGS= {links}\n"
+    folder = tree({"Makefile": head + MAKEFILE})
+    result = cli("debug", "setup", folder, "--json", "--write", "--gpu=H100", "--cuda-home", TOOLKIT)
+    assert (result.json["project"], result.codes("error")) == ("Darknet", errors)
+
+
+def test_lines_are_sought_in_the_release_folder_of_a_caffe_that_cannot_move_it(setup, tree):
+    folder = tree(**TREES["caffe"], files={"tools/caffe.cpp": ""})
+    with open(folder / "Makefile", "a") as makefile:
+        makefile.write("ifeq ($(DEBUG), 1)\n\tNVCCFLAGS += -G\nendif\n")
+    assert setup(folder, "--lines").json["launch"] == [".build_release/tools/caffe"]
+
+
 def test_undoing_fix_outdates_the_debug_objects(setup, fix, tree, cli):
     folder = tree({"Makefile": MAKEFILE.replace("sm_90", "sm_80")})
     fix(folder, "--write")
@@ -119,6 +146,13 @@ def test_undoing_fix_outdates_the_debug_objects(setup, fix, tree, cli):
         ("", "echo nvcc k.cu; nvcc --version", "echo nvcc k.cu; nvcc --version"),
         ("", "nvcc k.cu \\\n\t  -o k # fast", f"nvcc k.cu \\ -o k {NVCC} # fast"),
         ("define go\nnvcc -c $(1)\nendef", "$(call go,k.cu)", f"nvcc -c k.cu {NVCC}"),
+        (
+            "define rule\nk: Makefile\n\tnvcc -c $$< -o $$@\nendef\nall: k\n$(eval $(rule))",
+            "true",
+            f"nvcc -c Makefile -o k {NVCC} true",
+        ),
+        ("F = --optimize 3 -Xptxas --opt-level=2", "nvcc $(F) k.cu", f"nvcc -O0 -Xptxas -O0 k.cu {NVCC}"),
+        ("", "nvcc -dopt on -dlto -O 2 k.cu", f"nvcc -O0 -O0 -O0 k.cu {NVCC}"),
         ("F = $(shell echo -O`expr 3`)", "$(CXX) a.cc $(F)", f"g++ a.cc -O3 {HOST}"),
     ],
 )
@@ -129,7 +163,19 @@ def test_recipes_as_make_expands_them(head, recipe, expected, tmp_path):
     assert shell("make -n", tmp_path).split() == expected.split()
 
 
+@pytest.mark.parametrize(("option", "flags"), [("ON", "-O0;-O0;-O0 -O0"), ("OFF", "-O3;-dopt=on;-O2 -dlto")])
+def test_cmake_gives_up_flags_that_are_spelled_out_only_for_debugging(option, flags, setup, tree):
+    script = 'project(a NONE)\nset(F --optimize 3 --dopt on # -O1\n "-O=2 -dlto")\nmessage(STATUS "[${F}]")'
+    gpu = "if(GPU)\n  enable_language(CUDA)\nendif()\n"
+    folder = tree({"CMakeLists.txt": f"cmake_minimum_required(VERSION 3.18)\n{script}\n{gpu}"})
+    setup(folder, "--write")
+    assert f"[{flags}]" in shell(f"cmake -B out -DCUDAFIT_DEBUG={option}", folder)
+    assert "# -O1" in (folder / "CMakeLists.txt").read_text()
+
+
 PIECES = [
+    "--optimize 3",
+    "$$<",
     "nvcc",
     "$(CC)",
     "-O3",
@@ -234,8 +280,9 @@ def test_a_script_that_cannot_be_edited_is_left_to_the_user(setup, tree):
 
 
 def test_a_program_of_the_release_build_is_pointed_out(setup, tree):
-    result = setup(tree(**TREES["cmake"]), "--write", "--", "build/a", "x y")
-    assert result.commands == ["cudafit debug setup --write -- build-debug/a 'x y'"]
+    folder = tree(**TREES["cmake"])
+    result = setup(folder, "--write", "--", "build/a", "x y")
+    assert result.commands == [f"cudafit debug setup {folder} --write -- build-debug/a 'x y'"]
 
 
 def test_the_first_stored_format_opens(setup, tree):

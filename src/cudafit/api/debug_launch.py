@@ -100,6 +100,11 @@ def _is_foreign(entry: os.DirEntry[str]) -> bool:
     )
 
 
+def setup_again(root: Path, report: DebugSetupReport) -> str:
+    """The command that keeps the level, up to its program."""
+    return f"{runner.on_tree('debug setup', root)} {'--lines ' * (report.debug == 'lines')}--write --"
+
+
 def about_program(
     root: Path, command: Sequence[str], report: DebugSetupReport, variant: runner.Variant, built: bool
 ) -> list[Finding]:
@@ -111,10 +116,7 @@ def about_program(
     if top and (top in variant.apart or (report.objects == variant.cmake_folder and in_other_cmake)):
         words = shlex.join([Path(report.objects, *program.parts[1:]).as_posix(), *command[1:]])
         message = f"{command[0]} is in the folder of another build. The debug build is in {report.objects}."
-        cure = Remedy(
-            "Name its program:",
-            f"cudafit debug setup {'--lines ' * (report.debug == 'lines')}--write -- {words}",
-        )
+        cure = Remedy("Name its program:", f"{setup_again(root, report)} {words}")
         return [Finding("debug-info-missing", "warning", message, remedies=[cure])]
     if built and not is_ready(root, command[0]):
         return [Finding("manual-step", "warning", f"The build did not make {command[0]}.", undecided=True)]

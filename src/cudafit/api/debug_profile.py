@@ -27,7 +27,7 @@ from cudafit.rules import diagnosis
 from cudafit.rules.debugger_findings import not_found
 
 _SUFFIXES = {"nsys": ".nsys-rep", "ncu": ".ncu-rep"}
-_LONGEST_LINE, _LAST_BYTES = 1 << 17, 2000
+_LONGEST_LINE, _LAST_BYTES, _MOST_OUTPUT = 1 << 17, 2000, 16 << 20
 
 
 def read_profile(file: str) -> ProfileReport:
@@ -84,7 +84,14 @@ def debug_profile(
             start = nsys_command(paths[tool], stem, more, options.host)
         else:
             start = ncu_command(paths[tool], stem, str(log), launches, more)
-        ending = run_child([*start, program, *command[1:]], os.environ, search.feed, stdout)
+        printed = Path(scratch, "output")
+        with printed.open("wb") as copy:
+
+            def hear(data: bytes) -> None:
+                search.feed(data)
+                copy.write(data[: max(_MOST_OUTPUT + 1 - copy.tell(), 0)])
+
+            ending = run_child([*start, program, *command[1:]], os.environ, hear, stdout)
         said: list[str] = []
         if log.is_file():
             with log.open("rb") as stream:
@@ -96,6 +103,9 @@ def debug_profile(
             report.file = _keep(made, target.with_suffix(made.suffix))
             if not report.kernels:
                 report.kernels, said = _export(tool, paths[tool], os.path.abspath(report.file), scratch)
+        elif not report.kernels and printed.stat().st_size <= _MOST_OUTPUT:
+            # Without a report or a log file, a table can only be among the program's output.
+            report.kernels = _table(printed)[1]
     report.status, sightings = ending.status, search.finish()
     failed = bool(report.status) and not ending.stopped
     if failed or not report.kernels:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cudafit.api.build import build_and_check, products_in
 from cudafit.api.build_tools import BuildOptions
-from cudafit.api.debug_launch import about_program, as_built, is_python, is_ready, launch_of
+from cudafit.api.debug_launch import about_program, as_built, is_python, is_ready, launch_of, setup_again
 from cudafit.api.debug_proof import verify
 from cudafit.api.debug_repair import plan_repair
 from cudafit.api.debug_state import load_setup, outdate, plan_setup
@@ -140,7 +140,7 @@ def _record(tree: Tree, changes: Sequence[Change], report: DebugSetupReport, wri
 
 def _launch_files(tree: Tree, launch: Launch | None, report: DebugSetupReport) -> list[Finding]:
     if launch is None:
-        cure = Remedy("Name it, with its arguments:", "cudafit debug setup --write -- PROGRAM ARGS...")
+        cure = Remedy("Name it, with its arguments:", f"{setup_again(tree.root, report)} PROGRAM ARGS...")
         message = "cudafit cannot tell which program to debug, so there are no launch files."
         return [Finding("manual-step", "warning", message, remedies=[cure])]
     report.launch, report.debugger = [launch.program, *launch.arguments], launch.debugger

@@ -44,7 +44,7 @@ def plan_setup(tree: Tree, setup: Setup) -> None:
 def debug_note(root: Path) -> list[Finding]:
     if not (root / _PATH).exists():
         return []
-    cure = Remedy("For a release build, first run:", "cudafit debug setup --undo")
+    cure = Remedy("For a release build, first run:", f"{runner.on_tree('debug setup', root)} --undo")
     return [Finding("debug-build", "note", "The tree is set up for debugging.", remedies=[cure])]
 
 

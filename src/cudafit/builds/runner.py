@@ -57,6 +57,12 @@ def cmake_folder(root: Path, name: str = "build") -> str:
     )
 
 
+def on_tree(command: str, root: Path) -> str:
+    """One of cudafit's commands, with DIR unless that is the current folder."""
+    folder = os.path.join(".", root) if str(root).startswith("-") else str(root)
+    return f"cudafit {command}" + f" {quoted(folder, os.name == 'nt')}" * (folder != ".")
+
+
 def build_command(system: System, root: Path, variant: Variant = PLAIN) -> str:
     """What builds the tree without cudafit."""
     configuration = quoted(variant.configuration or "Release", windows=True)

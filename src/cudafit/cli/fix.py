@@ -39,4 +39,4 @@ def command(folder: str, write: bool, build: bool, undo: bool, as_json: bool, **
     chosen = build_options(**options)
     with scan_progress("Building", also_in_logs=True) as progress:
         report = fix.fix(Path(folder), chosen, write, build, progress)
-    finish(report, lambda: fix_page(report), as_json)
+    finish(report, lambda: fix_page(report, Path(folder)), as_json)

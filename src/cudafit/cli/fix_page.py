@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Sequence
+from pathlib import Path
 
+from cudafit.builds.runner import on_tree
 from cudafit.cli.page import Page, Table
 from cudafit.cli.verdict_tables import verdict_tables
 from cudafit.model.changes import OWN_FOLDER, is_own
@@ -12,7 +14,7 @@ from cudafit.model.report import FileChange, FixReport
 from cudafit.rules.wording import counted, listed
 
 
-def fix_page(report: FixReport) -> Page:
+def fix_page(report: FixReport, folder: Path) -> Page:
     if report.toolkit is None:
         return Page(report.findings, closing="Nothing was changed.")
     facts = [["Project", report.project], ["Toolkit", f"CUDA {report.toolkit}"]]
@@ -20,7 +22,7 @@ def fix_page(report: FixReport) -> Page:
     diff = "".join(change.diff for change in report.changes)
     unshown = summary([change for change in report.changes if not change.diff])
     after = verdict_tables(report.verdicts)
-    return Page(report.findings, [Table(facts + unshown)], after, diff=diff, closing=_closing(report))
+    return Page(report.findings, [Table(facts + unshown)], after, diff=diff, closing=_closing(report, folder))
 
 
 def undo_page(report: FixReport) -> Page:
@@ -46,13 +48,14 @@ def summary(changes: Sequence[FileChange]) -> list[list[str]]:
     return [[verbs[action], f"{folder}/: {listed(names)}"] for (action, folder), names in groups.items()]
 
 
-def _closing(report: FixReport) -> str:
+def _closing(report: FixReport, folder: Path) -> str:
     if report.verdicts and not report.exit_status:
         return f"It is built, and checked. From now on, `{report.command}` builds it without cudafit."
     if report.written:
         ready = report.command and not report.log and report.exit_status != 1
         then = f" Build with `{report.command}`." if ready else ""
-        return f"Wrote {counted(len(report.changes), 'file')}; `cudafit fix --undo` takes that back.{then}"
+        undo = f"`{on_tree('fix', folder)} --undo` takes that back."
+        return f"Wrote {counted(len(report.changes), 'file')}; {undo}{then}"
     if report.changes:
         return "Nothing was changed. Add --write to make these changes, or --build to build as well."
     return "cudafit has no edit to make for this." if report.exit_status else "No file needs a change."

@@ -7,8 +7,11 @@ from collections.abc import Sequence
 
 from cudafit.builds.document import Document, Splice
 
-# One of the host compiler's levels, or nvcc's, or ptxas's.
-OPTIMISATION = r"(?<![\w$.-])-O(?:[1-9szg]|fast)(?![\w.=/-])"
+# A level of the host compiler, nvcc or ptxas, or a switch that makes nvcc weaken or refuse -G.
+OPTIMISATION = (
+    r"(?<![\w$.-])(?:-O(?:[1-9szg]|fast)|(?:-O|--optimize|--opt-level)[= ]+[1-9]"
+    r"|--?dopt[= ]+on|-dlto|--dlink-time-opt)(?![\w.=/-])"
+)
 
 
 def marked(lines: Sequence[str], topic: str = "flags") -> str:

@@ -15,6 +15,7 @@ OPTIONS = {"full": ("-DCUDAFIT_DEBUG=ON", "-DCMAKE_BUILD_TYPE=Debug"), "lines": 
 _NVCC = {"full": "-G;-g;-Xcompiler=-O0", "lines": "-lineinfo;-g"}
 _HOST = {"full": "-g;-O0", "lines": "-g"}
 _GIVES_FLAGS = re.compile(r"set|list|string|add_\w+|target_compile_options|set_\w*propert\w+|cuda_\w+")
+_STANDS_FOR_FLAG = re.compile(r"\$\{CUDAFIT_(O\w+|dopt|dlto)\}")
 _ADDS = ("APPEND", "PREPEND", "INSERT", "CONCAT")
 _RELEASE_ONLY = re.compile(
     r'\w+_FLAGS_(REL|MIN)\w+|.*if CMAKE_BUILD_TYPE \w+ "?Rel(?!.* else).*'
@@ -43,7 +44,7 @@ def enable(hooks: Sequence[Document], documents: Sequence[Document], level: Leve
             or splice.start == splice.end
             or not any(map(_RELEASE_ONLY.fullmatch, [*command.conditions, *command.words[:2]]))
         )
-    names = {name for document in documents for name in re.findall(r"\$\{CUDAFIT_(O\w+)\}", document.text)}
+    names = {name for document in documents for name in _STANDS_FOR_FLAG.findall(document.text)}
     uses_module = any(command.name.startswith("cuda_") for command in every)
     lines = _lines(level, sorted(names), uses_module, forces_type)
     for hook in hooks:
@@ -63,13 +64,21 @@ def _splices(document: Document, command: cmake.Command) -> Iterator[Splice]:
     edits_text = command.name in ("list", "string") and not any(word in _ADDS for word in words[:1])
     if not words or edits_text or not _GIVES_FLAGS.fullmatch(command.name):
         return
-    for argument in (argument for argument in command.arguments if not argument.text.startswith("[")):
-        for match in re.compile(block.OPTIMISATION).finditer(document.text, argument.start, argument.end):
-            yield Splice(*match.span(), f"${{CUDAFIT_{match[0][1:]}}}")
+    arguments = [argument for argument in command.arguments if not argument.text.startswith("[")]
+    # A flag and its value can be two arguments.
+    end = command.arguments[-1].end
+    for match in re.compile(block.OPTIMISATION).finditer(document.text, command.start, end):
+        if any(argument.start <= match.start() < argument.end for argument in arguments):
+            yield Splice(*match.span(), f"${{CUDAFIT_{_name_of(match[0])}}}")
     replaces_ours = command.name == "set" and re.fullmatch(r"CUDA_NVCC_FLAGS_(DEBUG|REL\w+)", words[0])
     if replaces_ours and not {"CACHE", "PARENT_SCOPE", "${CUDAFIT_NVCC_FLAGS}"} & set(words):
-        end = command.arguments[-1].end
         yield Splice(end, end, " ${CUDAFIT_NVCC_FLAGS}")
+
+
+def _name_of(flag: str) -> str:
+    if flag[-1].isdigit():
+        return f"O{flag[-1]}"
+    return flag[1:] if flag.startswith("-O") else "dopt" if "dopt" in flag else "dlto"
 
 
 def _lines(level: Level, levels: Sequence[str], uses_module: bool, forces_type: bool) -> list[str]:
@@ -103,7 +112,7 @@ def _lines(level: Level, levels: Sequence[str], uses_module: bool, forces_type: 
             "endforeach()",
         ]
     return [
-        *(f"set(CUDAFIT_{name} -{name})" for name in levels),
+        *(f"set(CUDAFIT_{name} -{name}{'=on' * (name == 'dopt')})" for name in levels),
         'if(CMAKE_BUILD_TYPE STREQUAL "Debug" OR (NOT CMAKE_BUILD_TYPE',
         '   AND NOT EXISTS "${CMAKE_BINARY_DIR}/CMakeCache.txt"',
         f'   AND NOT EXISTS "${{CMAKE_BINARY_DIR}}/{CMAKE_MARK}"))',

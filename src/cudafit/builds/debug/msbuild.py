@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from cudafit.builds.debug import block
 from cudafit.builds.document import Document, Splice
 from cudafit.builds.systems import msbuild
 from cudafit.builds.systems.msbuild import Element
@@ -27,7 +28,7 @@ _SETTINGS = {
     },
 }
 _NAMED = re.compile(r"\$\(Configuration\)[^=!]*==\s*'([\w. -]+)[|']", re.IGNORECASE)
-_OPTIMISES = re.compile(r"(?<![\w/-])(?:-O[1-3]|/O[12x])\b")
+_OPTIMISES = re.compile(rf"{block.OPTIMISATION}|(?<![\w/-])/O[12x]\b")
 
 
 def compiles_cuda(document: Document) -> bool:

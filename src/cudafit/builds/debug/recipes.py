@@ -12,7 +12,8 @@ from cudafit.builds.systems import make
 _SEPARATOR = re.compile(r"&&|\|\||[;|()]|(?<![<>])&(?!>)")
 _REDIRECTION = re.compile(r"[\d&]?[<>]")
 _BLANKS = re.compile(r"(?:[ \t]|\\\r?\n)+")
-_PIECE = re.compile(r"\\\r?\n|\\.|\$+[({]|\$.|.", re.DOTALL)
+# A template for $(eval) writes its first prerequisite as $$<, which is no redirection.
+_PIECE = re.compile(r"\\\r?\n|\\.|\$+[({<]|\$.|.", re.DOTALL)
 _CLOSERS = {"(": ")", "{": "}", '"': '"', "'": "'", "`": "`"}
 _REFERENCE = re.compile(r"\$+[({]([\w.]+)[)}]")
 _BEFORE_A_COMMAND = re.compile(r"|\{|if|do|then|else|time|env|exec|nice|(\S*/)?(s?ccache|distcc)|\w+=.*")

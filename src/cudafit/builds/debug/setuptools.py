@@ -30,9 +30,11 @@ def {wrapper}(**arguments):
             extension.extra_compile_args = extended(flags, host_flags)
     arguments.setdefault("options", {{}}).setdefault("build", {{}})["build_base"] = "{folder}"
     return arguments"""
+# A flag and its value can be two items, so the list is searched as lines.
+_OPTIMISATION = block.OPTIMISATION.replace("[= ]", r"[=\s]")
 _PARTS = {
     "full": {
-        "kept": r"""[re.sub(r"(?<![\w/-])-O([1-9szg]|fast)\b", "-O0", flag) for flag in flags or []]""",
+        "kept": f're.sub(r"{_OPTIMISATION}", "-O0", "\\n".join(flags or [])).splitlines()',
         "windows": '["/Zi", "/Od"]',
         "host": '["-g", "-O0"]',
         "nvcc": '["-G", "-g"]',

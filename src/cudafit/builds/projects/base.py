@@ -101,7 +101,16 @@ class Project:
 
     @property
     def libraries(self) -> set[str]:
-        return {*self.needs, *self.linked, *self.includes} - {"thrust", "cub"}
+        """A fork can do without a library of the original, and then never names it."""
+        documents = (*make.documents(self.tree), *self.cmake_files, *self.visual_studio)
+        needed = (
+            name
+            for name in self.needs
+            if name in ("cuda", "cudart")
+            or not make.top(self.tree)
+            or any(name in each.text.lower() for each in documents)
+        )
+        return {*needed, *self.linked, *self.includes} - {"thrust", "cub"}
 
     def prepare(self, plan: Plan) -> None:
         """Creates the configuration files that are missing, and sets the project's own switches."""

@@ -214,7 +214,11 @@ class Caffe(Project):
         debug_make.use_switch(config, level, flags)
         if not self._has_debug_switch():
             return super().debug_make(level)
-        return [debug, f".{build}_release", lines] if level == "full" else [lines, f".{build}_release", debug]
+        release, top = f".{build}_release", make.top(self.tree)
+        if level == "full":
+            return [debug, release, lines]
+        # A fork that has no setting for the release folder builds the lines into it.
+        return [release, debug] if top and "RELEASE_BUILD_DIR" not in top.text else [lines, release, debug]
 
     def program(self, folder: str, by_cmake: bool, level: Level) -> str:
         postfix = "-d" * (by_cmake and level == "full")

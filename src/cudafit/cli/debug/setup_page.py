@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from cudafit.builds.launch import eclipse, gdb, vscode
+from cudafit.builds.runner import on_tree
 from cudafit.cli.fix_page import summary
 from cudafit.cli.inspect_page import DEBUG_LEVELS
 from cudafit.cli.page import Page, Table
@@ -31,7 +32,11 @@ def setup_page(report: DebugSetupReport, folder: Path) -> Page:
         after.append(_ways_to_start(report, folder))
     diff = "".join(change.diff for change in report.changes)
     return Page(
-        report.findings, [Table([row for row in facts if row[1]])], after, diff=diff, closing=_closing(report)
+        report.findings,
+        [Table([row for row in facts if row[1]])],
+        after,
+        diff=diff,
+        closing=_closing(report, folder),
     )
 
 
@@ -46,8 +51,8 @@ def _ways_to_start(report: DebugSetupReport, folder: Path) -> Table:
     return Table([row for path, row in ways.items() if path in report.launch_files], title="Start it with")
 
 
-def _closing(report: DebugSetupReport) -> str:
-    undo = "`cudafit debug setup --undo` goes back to the release build."
+def _closing(report: DebugSetupReport, folder: Path) -> str:
+    undo = f"`{on_tree('debug setup', folder)} --undo` goes back to the release build."
     if report.files and not report.exit_status:
         return f"Every kernel has debug information. From now on, `{report.command}` builds it; {undo}"
     if report.written:
