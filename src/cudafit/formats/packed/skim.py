@@ -45,10 +45,15 @@ class Skimmed:
         self.marks = done.marks if done.is_searched else None
         self._blocks, self._headers, self._payloads = done.kept, done.headers, done.payloads
         self._starts = sorted(self._headers)
+        self._last_header = 0, b""
         self._wanted: dict[int, int] = {}
         self._unpacks_again = True
 
     def read(self, offset: int, size: int) -> bytes:
+        # A header is read in several parts, and cuFFT has 24,000.
+        start, header = self._last_header
+        if start <= offset and offset + size <= start + len(header):
+            return header[offset - start : offset - start + size]
         require_range(self, offset, size)
         if (data := self._kept(offset, size)) is not None:
             return data
@@ -93,9 +98,10 @@ class Skimmed:
         if len(payload := self._payloads.get(offset, b"")) >= size:
             return payload[:size]
         if index := bisect_right(self._starts, offset):
-            at, header = offset - self._starts[index - 1], self._headers[self._starts[index - 1]]
-            if at + size <= len(header):
-                return header[at : at + size]
+            start = self._starts[index - 1]
+            if offset + size <= start + len(header := self._headers[start]):
+                self._last_header = start, header
+                return header[offset - start : offset - start + size]
         numbers = range(offset // BLOCK, (offset + size - 1) // BLOCK + 1)
         if not all(number in self._blocks for number in numbers):
             return None
