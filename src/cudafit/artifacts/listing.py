@@ -14,7 +14,13 @@ from cudafit.artifacts import places
 from cudafit.artifacts.foresight import open_likely_images
 from cudafit.artifacts.ownership import listed_code
 from cudafit.artifacts.tree import Archive, Code, Damage, Document, Folder, Link, Listing, Node, Other, Record
-from cudafit.artifacts.walk import is_never_code, is_skipped_folder, may_hold_code, promises_code
+from cudafit.artifacts.walk import (
+    is_named_program,
+    is_never_code,
+    is_skipped_folder,
+    may_hold_code,
+    promises_code,
+)
 from cudafit.formats.binary import BINARY_NAME, read_source, with_hidden_code
 from cudafit.formats.packed.entries import Entry, entries_of, is_zip
 from cudafit.formats.packed.limits import MAX_DEPTH, Allowance, ArchiveLimitError
@@ -114,7 +120,7 @@ class Lister:
         except DamagedError as error:
             is_program = entry.executable and "." not in posixpath.basename(name)
             if source.size > 3 or is_program or BINARY_NAME.search(name):
-                return Damage(str(error), in_content=True)
+                return Damage(str(error), in_content=not is_named_program(name, head))
             return _PLAIN["special"]
 
     def _nested(self, source: Source, head: bytes, depth: int, is_layer: bool) -> Listing | None:

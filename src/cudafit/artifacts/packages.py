@@ -210,7 +210,9 @@ def _counted(files: Listing, tree: Tree, installed: Installed, is_system: bool) 
 def _is_leftover(path: str, node: Node, installed: Installed) -> bool:
     """As in an environment: objects, extensions for another Python, and data that only looks like code."""
     if isinstance(node, Code):
-        return node.binary.format == "object" or installed.is_for_another_python(path)
+        return (
+            node.binary.format == "object" or places.is_sealed(path) or installed.is_for_another_python(path)
+        )
     if isinstance(node, Damage):
         return node.in_content and not BINARY_NAME.search(path)
     return installed.whole is None
@@ -218,5 +220,5 @@ def _is_leftover(path: str, node: Node, installed: Installed) -> bool:
 
 def _is_of_use(path: str, node: Node, is_system: bool) -> bool:
     """A tar is known to hold a system only after the archives in it were read."""
-    is_archive = isinstance(node, Archive) or path.lower().endswith(places.ARCHIVES)
+    is_archive = isinstance(node, Archive) or path.lower().endswith(places.ARCHIVES) or places.is_sealed(path)
     return not (is_archive and is_system) or places.is_opened(path, is_system=True)

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 PACKAGES = (".whl", ".conda")
-ARCHIVES = (*PACKAGES, ".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
+_ZIPS = (".zip", ".egg", ".jar", ".nupkg")
+ARCHIVES = (*PACKAGES, *_ZIPS, ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
+_SEALED = (".deb", ".rpm", ".sif", ".sqsh")
 _TOOLKIT = r"(usr/local/cuda[^/]*|opt/cuda|usr/lib/(cuda|nvidia-cuda-toolkit))/"
 _OUTSIDE_SYSTEM = re.compile(
     r"(proc|sys|dev|run|var/cache|var/lib/(dpkg|alternatives)|usr/share/doc|opt/nvidia/nsight[^/]*)/"
@@ -69,3 +71,8 @@ def is_opened(name: str, is_system: bool = False) -> bool:
     if not name.lower().endswith(PACKAGES if is_system else ARCHIVES):
         return False
     return not _INSTALLED.search(name.replace(os.sep, "/"))
+
+
+def is_sealed(name: str) -> bool:
+    """Software in a wrapping that cudafit does not open, unless it is an installation's data."""
+    return name.endswith(_SEALED) and not _INSTALLED.search(name.replace(os.sep, "/"))

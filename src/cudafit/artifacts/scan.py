@@ -5,12 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from cudafit.artifacts import places
 from cudafit.artifacts.ownership import Owners
 from cudafit.artifacts.walk import Progress as Progress
-from cudafit.artifacts.walk import candidates, may_hold_code, promises_code, without_mere_loaders
+from cudafit.artifacts.walk import (
+    candidates,
+    is_named_program,
+    may_hold_code,
+    promises_code,
+    without_mere_loaders,
+)
 from cudafit.formats.binary import BINARY_NAME, read_binary, with_hidden_code
 from cudafit.model.code import Artifact, Binary, Member, Unreadable
 from cudafit.model.environment import Environment
@@ -191,9 +198,13 @@ class _Scan:
             return self._is_folder or not os.path.islink(path)
         if BINARY_NAME.search(path) or (self._is_folder and path.endswith(places.PACKAGES)):
             return True
-        return (
-            self._is_folder and os.path.isfile(path) and (os.path.getsize(path) > 3 or _is_executable(path))
-        )
+        if not os.path.isfile(path):
+            return False
+        if self._is_folder:
+            return os.path.getsize(path) > 3 or _is_executable(path)
+        with suppress(OSError), open(path, "rb") as file:
+            return is_named_program(path, file.read(4))
+        return False
 
     def _may_matter(self, binary: Binary) -> bool:
         if binary.format in ("archive", "other"):

@@ -37,7 +37,7 @@ class Code(Node):
 
 @dataclass(eq=False)
 class Damage(Node):
-    """`in_content` says that the archive gave the file whole, and the file itself is at fault."""
+    """`in_content` says that the archive gave the file whole, and that it is faulty, but may be data."""
 
     reason: str
     in_content: bool = False

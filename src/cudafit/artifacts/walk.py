@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
 
+from cudafit.artifacts.places import is_sealed
+from cudafit.formats import elf
 from cudafit.formats.binary import BINARY_NAME
 from cudafit.model.code import Binary, Member, Unreadable
 from cudafit.model.errors import DamagedError
@@ -18,9 +20,10 @@ Skip = Callable[[os.DirEntry[str]], bool]
 # Opening every file of an environment would take longer than all the rest.
 _TEXT = "c cc cfg cmake cpp cs css csv cu cuh d h hh hpp htm html in inc inl ini ipynb java jinja js json md"
 _MORE_TEXT = "pem proto pxd pxi py pyi pyx rst sh svg toml ts txt typed xml yaml yml"
-_DATA = "jpeg jpg mo npy npz pb pdf pkl png pt pth pyc safetensors ttf weights"
+_DATA = "class jpeg jpg mo npy npz pb pdf pkl png pt pth pyc safetensors ttf weights"
 _NEVER_CODE = frozenset(f".{suffix}" for suffix in f"{_TEXT} {_MORE_TEXT} {_DATA}".split())
-_SKIPPED_FOLDERS = ("__pycache__", ".git", ".hg", ".svn", ".dist-info", "conda-meta")
+# These are whole names, since a checkout can be called darknet.git.
+_SKIPPED_FOLDERS = frozenset(("__pycache__", ".git", ".hg", ".svn", "conda-meta"))
 
 
 def is_never_code(path: str) -> bool:
@@ -29,12 +32,19 @@ def is_never_code(path: str) -> bool:
 
 def is_skipped_folder(path: str) -> bool:
     """Whether it is, or lies in, a folder that the walk does not enter."""
-    return any(part.endswith(_SKIPPED_FOLDERS) for part in path.split("/"))
+    return any(part in _SKIPPED_FOLDERS or part.endswith(".dist-info") for part in path.split("/"))
 
 
 def promises_code(name: str) -> bool:
     """Such as libk.so, or libk.so.gz for a program to unpack when it first runs."""
-    return BINARY_NAME.search(re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", name)) is not None
+    return is_sealed(name) or bool(BINARY_NAME.search(re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", name)))
+
+
+def is_named_program(name: str, head: bytes) -> bool:
+    """Damage to a program is a fault even in a package, whose data may be anything."""
+    if name.lower().endswith(".exe"):
+        return head.startswith(b"MZ")
+    return head.startswith(elf.MAGIC) and "." not in os.path.basename(name)
 
 
 def may_hold_code(binary: Binary) -> bool:
@@ -89,7 +99,7 @@ def _worth_a_look(entries: Iterable[os.DirEntry[str]], skip: Skip | None) -> lis
         entry
         for entry in entries
         if not ((name := entry.name)[name.rfind(".", 1) :] in _NEVER_CODE and entry.is_file())
-        and not name.endswith(_SKIPPED_FOLDERS)
+        and not (name in _SKIPPED_FOLDERS or name.endswith(".dist-info"))
     ]
     return sorted((entry for entry in kept if not (skip and skip(entry))), key=attrgetter("name"))
 

@@ -93,6 +93,8 @@ def _read(path: str, source: Source, reading: _Reading, depth: int) -> Binary:
             return Binary(path, "fatbin", tuple(fatbin.read_units(source, 0, source.size, reading.budget)))
         except fatbin.ForeignDataError as error:
             return Binary(path, "fatbin", opaque=str(error))
+    if head.startswith(ar.MAGIC + b"debian-binary"):
+        return Binary(path, "other", opaque="is a Debian package; unpack it and check the folder")
     if head[:8] in (ar.MAGIC[: len(head)], ar.THIN_MAGIC):
         return _read_static_library(path, source, reading, depth)
     if path.lower().endswith(".ptx") or ptx.looks_like_ptx(head):
@@ -102,6 +104,8 @@ def _read(path: str, source: Source, reading: _Reading, depth: int) -> Binary:
     if head.startswith((pe.ANONYMOUS, *_BITCODE)) and (depth or path.lower().endswith((".o", ".obj"))):
         has_code = not head.startswith(_IMPORT_STUB) and b"__cudaRegister" in source.read(0, source.size)
         return Binary(path, "object", opaque=host.LINK_TIME_CODE if has_code else "")
+    if head.startswith(b"#!") and b"\0" in source.read(source.size - len(head), len(head)):
+        return Binary(path, "other", opaque="is a script with packed data at its end, such as an installer")
     return _read_other(path, head)
 
 
