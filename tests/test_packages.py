@@ -64,6 +64,9 @@ def results(path):
     """All that both commands say, but for the path itself and for remedies, which name an interpreter."""
     checked, listed = cudafit.check(path, gpu=GPUS), inspect([path])
     findings = [(each.code, each.severity, each.message, each.evidence) for each in checked.findings]
+    for file in listed.files:
+        # The host's symbols, which name the sources of a release build, are read only from a file on disk.
+        file.lacking_debug[:] = sorted((unit.kernels, unit.debug) for unit in file.lacking_debug)
     text = msgspec.json.encode([checked.verdicts, findings, listed.files, listed.exit_status]).decode()
     return text.replace(str(path), "PATH")
 
