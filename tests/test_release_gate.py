@@ -150,3 +150,9 @@ def test_the_shipped_schema_is_current_and_rejects_wrong_documents(library, cli)
         {"schema": "1"},
     ]
     assert [SCHEMA.is_valid({**good, **each}) for each in wrong] == [False] * 3
+
+
+@pytest.mark.parametrize("codes", [("sm_75", "compute_75"), ("sm_90",)])
+def test_a_driver_that_rules_out_every_generation_is_the_error(codes, library, cli):
+    result = cli("check", library(*codes), "--gpu", "all", "--driver", "470", "--json")
+    assert (set(result.verdicts), result.status, result.codes("error")) == ({"fails"}, 1, ["driver-too-old"])

@@ -14,6 +14,7 @@ from cudafit.model.versions import Version
 from cudafit.rules.assessment import Assessment, assess
 from cudafit.rules.code_findings import findings_for
 from cudafit.rules.device import Device
+from cudafit.rules.driver_findings import unsupported_gpu
 from cudafit.rules.wording import listed
 
 
@@ -58,14 +59,25 @@ def findings_over_all(assessments: Sequence[Assessment]) -> list[Finding]:
     works = bool(by_verdict.keys() & {"runs", "jit", "unknown"})
     if "fails" in by_verdict and len(by_verdict) > 1:
         del by_verdict["fails"]
+    elif "fails" in by_verdict:
+        # Where the code fits some GPUs, the cause is what stops it there, such as the driver.
+        nearest = max(map(_nearness, assessments))
+        by_verdict["fails"] = [each for each in assessments if _nearness(each) == nearest]
     findings = []
     by_verdict.pop("runs", None)
     for *older, newest in by_verdict.values():
         others = [each.device for each in older]
         also = [f"The verdict is the same for {listed((each.gpu.name for each in others), 30)}."]
-        for finding in findings_for(newest, others):
+        unserved = unsupported_gpu(newest.device) if newest.verdict == "fails" else None
+        for finding in filter(None, [unserved, *findings_for(newest, others)]):
             if works and finding.severity == "error" and finding.code != BAD_INPUT:
                 finding = replace(finding, severity="warning")
             is_about_gpu = bool(others) and str(newest.device) in finding.message
             findings.append(replace(finding, evidence=finding.evidence + also * is_about_gpu))
     return findings
+
+
+def _nearness(assessment: Assessment) -> tuple[bool, bool]:
+    """Whether there is code for the GPU, and whether the driver serves the GPU."""
+    has_code = any(item.judgement.some_fit for item in assessment.judged)
+    return has_code, unsupported_gpu(assessment.device) is None
