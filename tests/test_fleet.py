@@ -155,3 +155,21 @@ def test_fix_builds_for_the_whole_fleet(nodes, cli, monkeypatch):
 @given(st.sets(NAMES, min_size=1))
 def test_folded_names_unfold_to_the_same(names):
     assert set(NodeSet(folded(names))) == names
+
+
+def test_the_bare_exclude_list_comes_with_its_causes(mixed, cli, tmp_path):
+    result = cli("fleet", write(tmp_path / "libk.so", b"\x7fELF"), "--snapshot", mixed, "--print-exclude")
+    assert (result.status, result.out) == (2, "gpu[01-08],old[1-2]\n")
+    assert "truncated" in result.err
+
+
+def test_the_exclude_list_names_nodes_when_two_files_have_one_name(mixed, build, cli, tmp_path):
+    again = write(tmp_path / "later/old1.json", (mixed / "old1.json").read_text())
+    path = build("libk.so", *gencode("sm_80"))
+    result = cli("fleet", path, "--snapshot", mixed, "--snapshot", again, "--print-exclude")
+    assert result.out == "gpu07,old[1-2]\n"
+
+
+def test_flags_name_the_nodes_whose_driver_is_too_old(mixed, cli):
+    findings = cli("flags", "--snapshot", mixed, "--cuda", "13.0", "--json").findings
+    assert [each["message"][:6] for each in findings if each["code"] == "driver-too-old"] == ["gpu07:"]

@@ -52,7 +52,7 @@ def flags(options: TargetOptions, style: FlagFormat = "nvcc") -> FlagsReport:
                 hopeless = goal is None and (toolkit.assumed or device.gpu.found_by != "option")
                 findings.append(misfit if hopeless or misfit.severity != "error" else demoted(misfit))
             if toolkit and options.cuda and len(machines) > 1:
-                findings += filter(None, [driver_finding(toolkit, device)])
+                findings += machine.own(filter(None, [driver_finding(toolkit, device)]))
     findings += [demoted(apart)] if apart else []
     ptx = max(filter(None, (ptx_of(toolkit, knowledge) for toolkit in toolkits)), default=None)
     failed = any(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 
 from msgspec.structs import replace
 
@@ -50,6 +51,7 @@ def fleet(
             group.differs.extend(name for name in group.facts if group.facts[name] != usual.facts[name])
             outliers.append(outlier_finding(group, kinds[index].name, usual, kinds[norm].name))
     group_of = {name: index for index, kind in enumerate(kinds) for name in kind.members}
+    unfit = [*silent, *(name for name, index in group_of.items() if not groups[index].fit)]
     return FleetReport(
         findings=ranked(
             [*(each for own in access for each in own), *findings, *silent_findings(silent), *outliers]
@@ -61,8 +63,13 @@ def fleet(
             for name, each in nodes.items()
         ],
         groups=groups,
-        exclude=folded([*silent, *(name for name, index in group_of.items() if not groups[index].fit)]),
+        exclude=folded(map(_node_of, unfit)),
     )
+
+
+def _node_of(name: str) -> str:
+    """Snapshots go by their paths if two have one name, but a scheduler knows only the node's."""
+    return PurePath(name).stem if name.lower().endswith(".json") else PurePath(name).name
 
 
 def _access(kind: Machine, has_paths: bool) -> list[Finding]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cudafit.cli.options import json_option, target_options
-from cudafit.cli.output import print_json
+from cudafit.cli.output import print_json, show_aside
 
 if TYPE_CHECKING:
     from cudafit.rules.flags import FlagFormat
@@ -36,11 +36,7 @@ def command(style: FlagFormat, as_json: bool, **target: Any) -> None:
     if as_json:
         print_json(report)
     else:
-        if report.findings:
-            from cudafit.cli.page import Page
-            from cudafit.cli.terminal import show
-
-            show(Page(report.findings), stderr=True)
+        show_aside(report.findings)
         if report.flags:
             click.echo(report.flags)
     sys.exit(report.exit_status)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from cudafit.cli.options import json_option, markdown_option
-from cudafit.cli.output import finish, scan_progress
+from cudafit.cli.output import finish, scan_progress, show_aside
 
 
 @click.command("fleet")
@@ -105,6 +105,7 @@ def command(
     with scan_progress() as progress:
         report = fleet(nodes, paths, strict, progress)
     if print_exclude:
+        show_aside([each for each in report.findings if each.severity == "error" or each.undecided])
         click.echo(printable(report.exclude))
         sys.exit(report.exit_status)
     finish(report, lambda: fleet_page(report), as_json, as_markdown)

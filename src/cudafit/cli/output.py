@@ -13,7 +13,7 @@ from cudafit.model.errors import InputError
 if TYPE_CHECKING:
     from cudafit.artifacts.scan import Progress
     from cudafit.cli.page import Page
-    from cudafit.model.report import Report
+    from cudafit.model.report import Finding, Report
 
 _QUIET_SECONDS = 0.5
 
@@ -31,6 +31,15 @@ def print_json(document: object, **more: Any) -> None:
         # A file's name that is not UTF-8.
         text = json.dumps(plain, indent=2)
     print(text, flush=True)
+
+
+def show_aside(findings: list[Finding]) -> None:
+    """On standard error, beside a bare value for `$(...)`."""
+    if findings:
+        from cudafit.cli.page import Page
+        from cudafit.cli.terminal import show
+
+        show(Page(findings), stderr=True)
 
 
 def finish(report: Report, page: Callable[[], Page], as_json: bool, as_markdown: bool = False) -> NoReturn:

@@ -18,7 +18,7 @@ _MUCH_LARGER = 5
 def facts_of(snapshot: Snapshot) -> dict[str, str]:
     """All that a finding can depend on. Bus ids, clocks and folders differ between machines of one kind."""
     cards = Counter(
-        (gpu.name, str(gpu.capability or "?"), round((gpu.memory or 0) / 2**30), gpu.visible)
+        (gpu.name, str(gpu.capability or "?"), ((gpu.memory or 0) + 2**29) // 2**30, gpu.visible)
         for gpu in snapshot.gpus
     )
     gpus = (
