@@ -6,7 +6,7 @@ import struct
 import subprocess
 import sys
 
-import lz4.block
+import cramjam
 import pytest
 import zstandard
 from hypothesis import given, settings
@@ -68,7 +68,11 @@ def false_cubins(count):
 PAST_THE_LIMITS = {
     "declared size": lambda: (container(entry(b"x" * 8, ZSTD, 1 << 40)), 0, "limit of 1 GiB"),
     "zstd ratio": lambda: (container(entry(zeros_as_zstd(GIB // 2), ZSTD, GIB // 2)), 0, "limit of 500 to 1"),
-    "lz4 ratio": lambda: (container(entry(lz4.block.compress(b"x"), LZ4, GIB)), 0, "limit of 500 to 1"),
+    "lz4 ratio": lambda: (
+        container(entry(bytes(cramjam.lz4.compress_block(b"x")), LZ4, GIB)),
+        0,
+        "limit of 500 to 1",
+    ),
     "many small bombs": lambda: (
         container(entry(zeros_as_zstd(8 << 20), ZSTD, 8 << 20)) * 5000,
         0,

@@ -7,16 +7,12 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
 
 from cudafit.formats import cubin, elf, fatbin, ptx
 from cudafit.formats.source import FileSource, LimitError, Slice, Source, as_damage
 from cudafit.model.code import Code, Image, Kind, Unit
 from cudafit.model.errors import DamagedError
 from cudafit.model.versions import Target
-
-if TYPE_CHECKING:
-    from ahocorasick_rs import BytesAhoCorasick
 
 # A container, a cubin of either ABI, and the second directive of PTX.
 _MARKS = (fatbin.MAGIC, b"\x7fELF\x02\x01\x01\x33", b"\x7fELF\x02\x01\x01\x41", b"\n.target sm_")
@@ -28,17 +24,12 @@ _CUBIN_HEADER = struct.Struct("<32xQQ6xHHHH")
 _PTX_HEAD, _PTX_STEP = 64, 1 << 14
 
 
-@cache
-def _searcher() -> BytesAhoCorasick:
-    """One pass for all marks is twice as fast as `bytes.find` for one."""
-    from ahocorasick_rs import BytesAhoCorasick
-
-    return BytesAhoCorasick(_MARKS)
-
-
 def marks_in(data: bytes) -> list[tuple[int, int]]:
     """Which mark is found, and where."""
-    return [(mark, at) for mark, at, _ in _searcher().find_matches_as_indexes(data)]
+    # Most files have no data to search, and need not pay for the import.
+    from cudafit.formats.phrases import find_all
+
+    return [(mark, at) for mark, at, _ in find_all(_MARKS, data)]
 
 
 class DataSections:
@@ -107,7 +98,7 @@ class _Search:
             length = min(_STEP, end - position)
             self._part = self._section.read(position, min(length + _OVERLAP, self.size - position))
             self._start = position
-            for mark, at, _ in _searcher().find_matches_as_indexes(self._part):
+            for mark, at in marks_in(self._part):
                 if at < length and self._start + at >= position and (bare or mark == CONTAINER):
                     unit, position = self._unit_at(mark, self._start + at)
                     if unit:

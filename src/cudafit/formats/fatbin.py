@@ -152,11 +152,13 @@ class _Payload(Struct, gc=False):
             except zstandard.ZstdError as error:
                 raise DamagedError("is damaged: its device code cannot be decompressed") from error
         if self.flags & _LZ4:
-            import lz4.block
+            import cramjam
 
+            unpacked = bytearray(self.size)
             try:
-                return bytes(lz4.block.decompress(data, uncompressed_size=self.size))
-            except lz4.block.LZ4BlockError as error:
+                length = cramjam.lz4.decompress_block_into(data, unpacked, output_len=self.size)
+                return bytes(memoryview(unpacked)[:length])
+            except cramjam.DecompressionError as error:
                 raise DamagedError("is damaged: its device code cannot be decompressed") from error
         return data
 

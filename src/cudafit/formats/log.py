@@ -8,24 +8,20 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import accumulate
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation
-
+from cudafit.formats.phrases import find_all
 from cudafit.model.logs import Probe, Sighting, Sightings
 
 BLOCK = 1 << 18
 _MARGIN = 2048
 _REACH = 400
-_MOST_LINES, _MOST_QUEUED = 4, 4
-LAG = 2 * BLOCK * (_MOST_QUEUED + 2)
+_MOST_LINES = 4
+LAG = 4 * BLOCK
 _LOWER = bytes(range(256)).lower()
 _IGNORED = bytes([*range(33), *range(127, 256), *b"'\"`_"])
-_NOT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalpha())
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 # A line of a console's width probably goes on in the next.
 _WIDTHS = {79, 80, 100, 119, 120}
@@ -81,26 +77,20 @@ class LogSearch:
         self._before, self._passed = b"", 0
         self._pending: list[bytes] = []
         self._pending_size = 0
-        # The automaton releases the GIL, so one block is searched while the next is prepared.
-        self._worker = ThreadPoolExecutor(1)
-        self._queue: deque[tuple[bytes, slice, Future[list[tuple[int, int, int]]]]] = deque()
         self._look_for(list(dict.fromkeys(probes)))
 
     def feed(self, data: bytes) -> None:
         self._pending.append(data)
         self._pending_size += len(data)
         if self._pending_size >= BLOCK:
-            self._submit(_MARGIN)
+            self._search(_MARGIN)
 
     def has_seen(self, probe: Probe) -> bool:
         """The search is up to LAG bytes behind what it was fed."""
         return probe in self._found
 
     def finish(self) -> Sightings:
-        self._submit(0)
-        while self._queue:
-            self._search_oldest()
-        self._worker.shutdown()
+        self._search(0)
         return self._found
 
     def _look_for(self, probes: list[Probe]) -> None:
@@ -109,34 +99,18 @@ class LogSearch:
         for probe in probes:
             for phrase in {_squeezed(phrase.encode()) for phrase in probe.says}:
                 owners.setdefault(phrase, []).append(probe)
-        self._owners = list(owners.values())
-        self._automaton = BytesAhoCorasick(list(owners))
-        # Logs are mostly numbers, so a first pass over the letters alone clears a block in half the time.
-        letters = [phrase.translate(None, _NOT_LETTERS) for phrase in owners]
-        self._gate = BytesAhoCorasick(letters, implementation=Implementation.DFA)
+        self._phrases, self._owners = tuple(owners), list(owners.values())
 
-    def _submit(self, lookahead: int) -> None:
+    def _search(self, lookahead: int) -> None:
         """The margins give context. A hit belongs to the block in which it starts."""
         window = b"".join([self._before, *self._pending])
         start, end = len(self._before), len(window) - lookahead
         self._before, self._pending = window[max(end - _MARGIN, 0) : end], [window[end:]]
         self._pending_size = lookahead
-        letters = _without_escapes(window).translate(_LOWER, _NOT_LETTERS)
-        self._queue.append(
-            (window, slice(start, end), self._worker.submit(self._gate.find_matches_as_indexes, letters))
-        )
-        if len(self._queue) > _MOST_QUEUED:
-            self._search_oldest()
-
-    def _search_oldest(self) -> None:
-        window, block, suspects = self._queue.popleft()
-        if suspects.result():
-            raw = _without_escapes(window)
-            text = _squeezed(raw)
-            first, last = (
-                len(_squeezed(_without_escapes(window[:end]))) for end in (block.start, block.stop)
-            )
-            hits = self._automaton.find_matches_as_indexes(text, overlapping=True)
+        raw = _without_escapes(window)
+        text = _squeezed(raw)
+        if hits := find_all(self._phrases, text):
+            first, last = (len(_squeezed(_without_escapes(window[:edge]))) for edge in (start, end))
             if own := [hit for hit in hits if first <= hit[1] < last]:
                 self._record(own, text, _Lines(raw))
         self._passed += len(window)
