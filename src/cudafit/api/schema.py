@@ -24,11 +24,14 @@ def schema() -> dict[str, Any]:
         [Report, *kinds], schema_hook=lambda _: {"type": "string"}
     )
     for definition in definitions.values():
-        for field in definition.get("properties", {}).values():
+        # A default is printed like any other value. Only a field that can be unset has none.
+        fields = definition.get("properties", {})
+        if always := [
+            name for name, field in fields.items() if "default" in field or name in definition["required"]
+        ]:
+            definition["required"] = always
+        for field in fields.values():
             field.pop("default", None)
-        if "properties" in definition:
-            # A default is printed like any other value.
-            definition["required"] = list(definition["properties"])
     choices: dict[str, list[Any]] = {}
     for kind in kinds:
         for key, field in definitions[kind.__name__]["properties"].items():

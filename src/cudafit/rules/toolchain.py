@@ -53,11 +53,12 @@ def choose_toolkit(
     if usable := [choice for choice in judged if choice.toolkit]:
         return min(usable, key=lambda choice: len(choice.findings))
     advice = [_what_to_install(devices, limits)]
-    apart = list(filter(None, [no_common_toolkit(devices)]))
+    if len({device.machine for device in devices}) > 1 and (apart := no_common_toolkit(devices)):
+        return Choice(None, [apart])
     faults = [fault for choice in judged for fault in choice.findings if fault.severity == "error"]
     if not faults:
         missing = Finding("toolkit-not-found", "error", "No CUDA compiler (nvcc) was found.", [], advice)
-        return Choice(None, [missing, *apart])
+        return Choice(None, [missing])
     first = faults[0]
     evidence = [*first.evidence, *(fault.message for fault in faults[1:])]
     cures = first.remedies if first.code == "host-compiler-unsupported" else advice
@@ -66,7 +67,7 @@ def choose_toolkit(
             *advice,
             *(replace(cure, text=f"Or keep this toolkit. {cure.text}") for cure in first.remedies[:1]),
         ]
-    return Choice(None, [Finding(first.code, "error", first.message, evidence, cures), *apart])
+    return Choice(None, [Finding(first.code, "error", first.message, evidence, cures)])
 
 
 def _judge(toolkit: Toolkit, here: Snapshot, devices: Sequence[Device], limits: Limits) -> Choice:
