@@ -413,3 +413,20 @@ def test_an_extension_with_the_other_cxx_abi(new_abi, site, told, tmp_path, tool
     assert ("undefined symbol" in really(sys.executable, "-c", code)[1]) == (not new_abi)
     messages = [each["message"] for each in told("check", "env")]
     assert ["another C++ ABI" in message for message in messages] == [True] * (not new_abi)
+
+
+def test_a_copy_on_a_runpath_that_is_not_inherited_is_the_cure(told, tmp_path, monkeypatch):
+    runtime = library(tmp_path / "cuda/libcudart.so.12", ["cudaFree"])
+    middle = library(tmp_path / "lib/libops.so", ["run"], ["cudaFree"], [runtime])
+    app = program(tmp_path / "bin/app", ["run"], [middle], runpath=f"{middle.parent}:{runtime.parent}")
+    assert "libcudart.so.12" in really(app)[1]
+    (finding,) = told("check", app)
+    follow(finding, monkeypatch)
+    assert not really(app)[1]
+
+
+def test_a_stub_with_only_cuinit_is_no_crashed_driver(cli, tmp_path, monkeypatch):
+    stub = library(tmp_path / "stubs/libcuda.so.1", source="int cuInit() { return 34; }")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(stub.parent))
+    codes = [each["code"] for each in cli("doctor", "--json").findings]
+    assert ("driver-not-loaded" in codes, "driver-not-responding" in codes) == (True, False)

@@ -82,7 +82,7 @@ def ask_libcuda(candidates: list[str]) -> None:
         return
     say(library=_loaded_path() or name)
     number = ctypes.c_int()
-    if cuda.cuDriverGetVersion(ctypes.byref(number)) == 0:
+    if hasattr(cuda, "cuDriverGetVersion") and cuda.cuDriverGetVersion(ctypes.byref(number)) == 0:
         say(cuda=number.value)
     status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(number))
     say(status=status, gpus=[] if status else [_describe(cuda, i, number.value) for i in range(number.value)])

@@ -139,7 +139,11 @@ class Accountant:
         return LoadedLibrary(name, load.owner, self._copy(loaded.place, loaded.file), shadows)
 
     def _absent(self, fault: NotFound, process: Process) -> Absent:
-        places = self._search.places(fault.name, fault.asker, process.program)
+        places = list(self._search.places(fault.name, fault.asker, process.program))
+        # A RUNPATH serves only its own file's needs, so a copy there may be out of the asker's reach.
+        for each in process.loaded.values():
+            own = self._search.folders(each.file.dynamic.runpath, each.origin, "RUNPATH")
+            places += (Place(os.path.join(folder.path, fault.name), "unreached") for folder in own)
         folders = self._search.listed_folders(fault.asker, process.program)
         names = [
             *self._at_hand,
