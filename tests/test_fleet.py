@@ -84,6 +84,11 @@ def test_no_node_with_a_fault_counts_as_fit(nodes, build, cli):
     library, folder = build("libk.so", *gencode("sm_75")), nodes("good", "--gpu", "T4")
     nodes("cpu")
     write(folder / "cut.json", (folder / "good.json").read_text()[:90])
+    write(
+        folder / "empty.json",
+        (folder / "good.json").read_text().replace('"memory": null', f'"memory": {10**400}'),
+    )
+    assert "is damaged" in cli("gpus", "--snapshot", folder / "empty.json").err
     write(folder / "empty.json")
     result = cli("fleet", library, "--snapshot", folder, "--json")
     assert (result.status, result.json["exclude"]) == (3, "cpu,cut,empty")

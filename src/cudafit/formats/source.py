@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, Protocol
@@ -96,8 +97,12 @@ class FileSource:
         if self._file is None or self._file.closed:
             with self.opened():
                 return self.read(offset, size)
-        self._file.seek(offset)
-        data = self._file.read(size)
+        if sys.platform == "win32":
+            self._file.seek(offset)
+            data = self._file.read(size)
+        else:
+            # An environment takes 45,000 reads, and this halves their system calls.
+            data = os.pread(self._file.fileno(), size, offset)
         if len(data) < size:
             raise DamagedError("became shorter while it was read")
         return data

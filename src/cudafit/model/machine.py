@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from cudafit.model.versions import Capability, Version
 
@@ -25,7 +25,7 @@ class Gpu(Struct, frozen=True):
     pci_id: str = ""
     bus_id: str = ""
     visible: bool = True
-    memory: int | None = None
+    memory: Annotated[int, Meta(ge=0, le=1 << 62)] | None = None
     properties: dict[str, int] = {}
     peers: list[int] = []
 

@@ -172,6 +172,10 @@ def _relinked(linked: Unit, fit: Fit, binary: Binary, device: Device) -> tuple[F
     """Where the linked code does not fit, the driver links the relocatable units again. All must fit."""
     if fit is Fit.NATIVE and linked.may_have_kernels:
         return None
+    # Where no part does better, linking again cannot help, and they need not all be unpacked.
+    fits = {unit_fit(codes, device, binary.toolkit) for codes in {part.codes for part in binary.relocatable}}
+    if all(each >= fit and not each.launches for each in fits) and linked.may_have_kernels:
+        return None
     parts = [part for part in binary.relocatable if not part.is_device_runtime]
     # Where there were several links, the kernels' names tell which parts went into another one.
     others = [unit for unit in binary.units if unit.device_linked and unit is not linked]
