@@ -133,7 +133,7 @@ def test_other_commands_still_answer_for_each_snapshot_in_order(mixed, build, cl
 def test_flags_cover_the_fleet_and_name_the_toolkits_that_can(mixed, nodes, cli):
     nodes("login")
     result = cli("flags", "--snapshot", mixed, "--format", "torch", "--json")
-    assert (result.status, result.json["flags"], result.codes("warning")) == (0, "7.0;8.0", ["no-gpu"])
+    assert (result.status, result.json["flags"], result.codes("warning")) == (0, "7.0;8.0+PTX", ["no-gpu"])
     assert "CUDA 11.0 to 12.9" in result.findings[-1]["message"]
     assert cli("flags", "--snapshot", mixed, "--cuda", "13.0").status == 1
 

@@ -30,6 +30,8 @@ def flags(options: TargetOptions, style: FlagFormat = "nvcc") -> FlagsReport:
     findings = [*left_out(everything), *filter(None, map(unsupported_gpu, devices))]
     apart = None if options.cuda or len(devices) == 1 else no_common_toolkit(devices)
     toolkits = [machine.snapshot.toolkit for machine in machines]
+    # Only an installed or named toolkit's PTX is known.
+    ptx = max(filter(None, (ptx_of(toolkit, knowledge) for toolkit in toolkits)), default=None)
     if len(machines) > 1 and not options.cuda:
         # One build serves the whole fleet, so what counts is which toolkits can make it.
         if apart:
@@ -54,7 +56,6 @@ def flags(options: TargetOptions, style: FlagFormat = "nvcc") -> FlagsReport:
             if toolkit and options.cuda and len(machines) > 1:
                 findings += machine.own(filter(None, [driver_finding(toolkit, device)]))
     findings += [demoted(apart)] if apart else []
-    ptx = max(filter(None, (ptx_of(toolkit, knowledge) for toolkit in toolkits)), default=None)
     failed = any(
         finding.code == "arch-dropped-by-toolkit" and finding.severity == "error" for finding in findings
     )
