@@ -31,10 +31,13 @@ _NAME_ONE = Remedy("Name the GPU that it should run on, as in:", 'cudafit check 
 class _Targets:
     """Code must run on `required`. Of `surveyed`, it is only listed which it runs on."""
 
-    required: list[Device] = dataclasses.field(default_factory=list)
     machines: list[Machine] = dataclasses.field(default_factory=list)
     surveyed: list[Device] = dataclasses.field(default_factory=list)
     findings: list[Finding] = dataclasses.field(default_factory=list)
+
+    @property
+    def required(self) -> list[Device]:
+        return [device for machine in self.machines for device in machine.devices]
 
     @property
     def has_own_gpu(self) -> bool:
@@ -45,7 +48,6 @@ class _Targets:
             access = machine.access_findings()
             self.findings += access if machine.devices else map(_nothing_judged, access)
             self.findings += filter(None, map(newer_driver, machine.devices))
-            self.required += machine.devices
             self.machines.append(machine)
 
 
@@ -72,29 +74,22 @@ def check(
     targets = {promise: _targets(options, promise) for promise in dict.fromkeys(promises)}
     report = CheckReport(findings=[finding for each in targets.values() for finding in each.findings])
     for name, promise in zip(names, promises, strict=True):
-        # A project's GPUs, like those of --gpu, are not in this machine.
-        elsewhere = dataclasses.replace(options, gpu=promise.gpus)
-        artifact = open_path(name, options.host, progress)
-        assessments, findings = judge_artifact(artifact, targets[promise].required)
-        report.verdicts += for_each_member(
-            targets[promise].machines, [each.summary() for each in assessments]
-        )
-        if targets[promise].surveyed:
-            assessments = generations.survey(artifact, targets[promise].surveyed)
+        target, artifact = targets[promise], open_path(name, options.host, progress)
+        assessments, findings = judge_artifact(artifact, target.required)
+        report.verdicts += for_each_member(target.machines, [each.summary() for each in assessments])
+        if target.surveyed:
+            assessments = generations.survey(artifact, target.surveyed)
             verdicts = [assessment.summary() for assessment in assessments]
             report.verdicts += verdicts
             report.support.append(generations.support_of(assessments, verdicts))
             findings += generations.findings_over_all(assessments)
-        report.findings += (
-            map(strictly, findings) if (promise.strict if strict is None else strict) else findings
-        )
+        is_strict = promise.strict if strict is None else strict
+        report.findings += map(strictly, findings) if is_strict else findings
+        # A project's GPUs, like those of --gpu, are not in this machine.
+        is_elsewhere = promise.gpus and not target.has_own_gpu
+        for_loader = dataclasses.replace(options, gpu=promise.gpus) if is_elsewhere else options
         report.findings = with_loading(
-            report.findings,
-            loading_findings(
-                artifact,
-                elsewhere if promise.gpus and not targets[promise].has_own_gpu else options,
-                targets[promise].required,
-            ),
+            report.findings, loading_findings(artifact, for_loader, target.required)
         )
     report.findings = ranked(report.findings)
     return report
